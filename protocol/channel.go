@@ -1,0 +1,218 @@
+package protocol
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/google/uuid"
+)
+
+// Config names the session that a Channel belongs to.
+type Config struct {
+	SessionID string
+	TargetID  string
+}
+
+// Channel is a reliable byte stream to an agent's terminal. It outlives any
+// one websocket. It is not safe for concurrent use.
+type Channel struct {
+	config   Config
+	clientID string
+
+	stage        Stage
+	agentVersion string
+	response     handshakeResponse
+	cipher       *sessionCipher
+
+	inbound reorderBuffer
+	acks    [][]byte
+
+	control  []Frame      // handshake frames not yet sent
+	unsent   bytes.Buffer // input not yet cut into frames
+	offset   int64        // input bytes cut into frames so far
+	sequence int64
+	window   sendWindow
+	pace     pacer
+}
+
+// Received is what one message brought.
+type Received struct {
+	// Output is the terminal's next bytes.
+	Output []byte
+	// Fresh reports a frame from the agent that is not a repeat, even if it
+	// has to wait for an earlier one: proof that the far side is working.
+	Fresh bool
+	// KeyRequest, if set, must be answered with SetKey within 15 seconds.
+	KeyRequest *KeyRequest
+	// Closed reports that the session is over, for CloseReason if that is known.
+	Closed      bool
+	CloseReason string
+}
+
+// NewChannel returns a channel that awaits the agent's first frame.
+func NewChannel(config Config) *Channel {
+	return &Channel{config: config, clientID: uuid.NewString()}
+}
+
+// Stage returns the state of the handshake.
+func (c *Channel) Stage() Stage { return c.stage }
+
+// AgentVersion is empty unless the agent made a handshake.
+func (c *Channel) AgentVersion() string { return c.agentVersion }
+
+// Encrypted reports whether the session has a KMS data key.
+func (c *Channel) Encrypted() bool { return c.cipher != nil }
+
+// RoundTrip returns the smoothed time to the agent and back, or 0 if unknown.
+func (c *Channel) RoundTrip() time.Duration { return c.window.srtt }
+
+// Receive takes one websocket message, which it may keep. Any error but
+// ErrMalformed ends the channel.
+func (c *Channel) Receive(now time.Time, msg []byte) (Received, error) {
+	f, err := Decode(msg)
+	if err != nil {
+		return Received{}, err
+	}
+	switch f.Type {
+	case TypeOutput:
+		return c.onStreamFrame(now, f)
+	case TypeAck:
+		sequence, err := f.Acked()
+		if err == nil {
+			c.window.ack(now, sequence)
+		}
+		return Received{}, err
+	case TypeChannelClosed:
+		var body struct{ Output string }
+		_ = json.Unmarshal(f.Payload, &body) // closed is closed, readable or not
+		return Received{Closed: true, CloseReason: body.Output}, nil
+	default:
+		// Publication frames among them: a client that obeys those crawls.
+		return Received{}, nil
+	}
+}
+
+func (c *Channel) onStreamFrame(now time.Time, f Frame) (Received, error) {
+	arrived := c.inbound.add(f)
+	if arrived != arrivalRefused {
+		// Repeats too: the agent resends only its oldest frame, so one lost ack blocks all.
+		c.acks = append(c.acks, f.Ack(now).Encode())
+	}
+	got := Received{Fresh: arrived == arrivalFresh}
+	for {
+		next, ok := c.inbound.pop()
+		if !ok {
+			return got, nil
+		}
+		if err := c.consume(next, &got); err != nil {
+			return got, err
+		}
+	}
+}
+
+func (c *Channel) consume(f Frame, got *Received) (err error) {
+	switch {
+	case f.PayloadType == PayloadData && (c.stage == AwaitingAgent || c.stage == Established):
+		c.stage = Established
+		data := f.Payload
+		if c.cipher != nil {
+			data, err = c.cipher.open(data)
+		}
+		got.Output = append(got.Output, data...)
+	case f.PayloadType == PayloadHandshakeRequest && c.stage == AwaitingAgent:
+		got.KeyRequest, err = c.onHandshakeRequest(f.Payload)
+	case f.PayloadType == PayloadChallengeRequest && c.stage == AwaitingChallenge:
+		err = c.onChallenge(f.Payload)
+	case f.PayloadType == PayloadHandshakeComplete && c.stage == AwaitingComplete:
+		c.stage = Established
+	case f.PayloadType == PayloadData || f.PayloadType >= PayloadHandshakeRequest && f.PayloadType <= PayloadChallengeResponse:
+		err = fmt.Errorf("the agent sent payload type %d out of turn", f.PayloadType)
+	}
+	return err
+}
+
+// Write queues input for the terminal. Nothing leaves before the channel is
+// Established, as the agent would acknowledge and drop it.
+func (c *Channel) Write(p []byte) { c.unsent.Write(p) }
+
+// Buffered returns how many written bytes have not been sent even once.
+func (c *Channel) Buffered() int { return c.unsent.Len() }
+
+// Confirm tells the channel that the first n written bytes are known to have
+// reached the terminal, which stands in for acknowledgements that were lost.
+func (c *Channel) Confirm(n int64) { c.window.confirm(n) }
+
+// NeedsConfirm reports frames that stay unacknowledged in spite of resends.
+func (c *Channel) NeedsConfirm() bool {
+	return slices.ContainsFunc(c.window.frames, (*sentFrame).stale)
+}
+
+// Reconnected makes every unacknowledged frame due on the new websocket.
+func (c *Channel) Reconnected(now time.Time) {
+	for _, f := range c.window.frames {
+		f.due = now
+	}
+}
+
+// Outgoing returns the binary messages to send now, in order.
+func (c *Channel) Outgoing(now time.Time) [][]byte {
+	out := c.acks
+	c.acks = nil
+	for !c.pace.nextSlot().After(now) {
+		f := c.window.overdue(now)
+		if f == nil {
+			if !c.canCut() {
+				break
+			}
+			f = c.cut(now)
+		}
+		c.window.markSent(now, f)
+		c.pace.take(now)
+		out = append(out, f.wire)
+	}
+	return out
+}
+
+// Deadline returns when to call Outgoing again if nothing else happens first.
+func (c *Channel) Deadline() (time.Time, bool) {
+	slot := c.pace.nextSlot()
+	if c.canCut() {
+		return slot, true
+	}
+	due, ok := c.window.nextDue()
+	if ok && due.Before(slot) {
+		due = slot
+	}
+	return due, ok
+}
+
+func (c *Channel) enqueue(kind PayloadType, payload []byte) {
+	c.control = append(c.control, Frame{PayloadType: kind, Payload: payload})
+}
+
+func (c *Channel) canCut() bool {
+	return len(c.control) > 0 || c.stage == Established && c.unsent.Len() > 0 && c.window.hasRoom()
+}
+
+// cut makes the next frame. Doing so as late as possible fills frames up.
+func (c *Channel) cut(now time.Time) *sentFrame {
+	sent := &sentFrame{sequence: c.sequence, offset: c.offset}
+	var f Frame
+	if len(c.control) > 0 {
+		f, c.control = c.control[0], c.control[1:]
+	} else {
+		f = Frame{PayloadType: PayloadData, Payload: c.unsent.Next(maxPayload)}
+		c.offset += int64(len(f.Payload))
+		if c.cipher != nil {
+			f.Payload = c.cipher.seal(f.Payload)
+		}
+	}
+	f.Type, f.Created, f.Sequence, f.ID = TypeInput, now, c.sequence, uuid.New()
+	sent.wire = f.Encode()
+	c.sequence++
+	c.window.frames = append(c.window.frames, sent)
+	return sent
+}
