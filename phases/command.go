@@ -1,0 +1,138 @@
+package phases
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// Command is what to run. Exactly one of Line and Argv is set.
+type Command struct {
+	// Line is a script for the node's sh.
+	Line string
+	// Argv is a program and its exact arguments.
+	Argv []string
+	// Env holds NAME=value pairs to add to the session's environment.
+	Env []string
+	// Dir is the working directory. "~" and "~/" stand for the home directory.
+	Dir string
+	// User, if set, is who to run as, through sudo.
+	User string
+	// Terminal, if set, gives the command a terminal of that size, whose
+	// output all arrives as stdout.
+	Terminal *Size
+}
+
+// Size is a terminal's size in characters.
+type Size struct {
+	Rows, Cols uint16
+}
+
+// ErrTooLarge marks a command over MaxCommandSize.
+var ErrTooLarge = errors.New("the command is too large")
+
+// Program is a Command that has been checked and turned into shell text.
+type Program struct {
+	script   string
+	preamble string // goes to stdin before the caller's bytes
+	user     string
+	terminal *Size
+}
+
+var (
+	envName  = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
+	userName = regexp.MustCompile(`^[A-Za-z0-9_#][A-Za-z0-9_.@$\\-]*$`)
+)
+
+// readScript runs a script that arrives as the first line of stdin. sudo
+// clears the environment, and its arguments are logged and show in ps.
+const readScript = "_n='\n'; IFS= read -r _l && eval \"eval $_l\""
+
+// Compile checks c and prepares it for Machine.Start.
+func Compile(c Command) (*Program, error) {
+	if err := c.validate(); err != nil {
+		return nil, err
+	}
+	// All on the command's first line, so that the shell's line numbers stay true.
+	var script strings.Builder
+	if c.Dir != "" {
+		fmt.Fprintf(&script, "cd %s || exit 126; ", QuotePath(c.Dir))
+	}
+	for _, pair := range c.Env {
+		fmt.Fprintf(&script, "export %s; ", Quote(pair))
+	}
+	script.WriteString(c.Line)
+	if len(c.Argv) > 0 {
+		script.WriteString("exec")
+		for _, arg := range c.Argv {
+			script.WriteString(" " + Quote(arg))
+		}
+	}
+
+	p := &Program{script: script.String(), user: c.User}
+	if c.Terminal != nil {
+		p.terminal = &Size{Rows: max(c.Terminal.Rows, 1), Cols: max(c.Terminal.Cols, 1)}
+	}
+	if c.User != "" {
+		inner := p.script
+		if c.Terminal == nil { // a terminal would echo the script and cut it short
+			inner, p.preamble = readScript, quoteOnOneLine("unset _n _l; "+p.script)+"\n"
+		}
+		p.script = fmt.Sprintf("exec sudo -n -H -u %s -- sh -c %s", Quote(c.User), Quote(inner))
+	}
+	return p, nil
+}
+
+func (c Command) validate() error {
+	switch {
+	case c.Line == "" && (len(c.Argv) == 0 || c.Argv[0] == ""):
+		return errors.New("the command is empty")
+	case c.Line != "" && len(c.Argv) > 0:
+		return errors.New("a command is a shell line or an argv, not both")
+	case len(c.Argv) > 0 && strings.HasPrefix(c.Argv[0], "-"):
+		return fmt.Errorf("the program name %.40q starts with a dash; give its path", c.Argv[0])
+	case c.User != "" && !userName.MatchString(c.User):
+		return fmt.Errorf("%.40q is not a user name", c.User)
+	}
+	for _, pair := range c.Env {
+		if name, _, ok := strings.Cut(pair, "="); !ok || !envName.MatchString(name) {
+			return fmt.Errorf("the environment variable %.40q is not of the form NAME=value", name)
+		}
+	}
+	size := 0
+	for _, text := range slices.Concat([]string{c.Line, c.Dir, c.User}, c.Argv, c.Env) {
+		if strings.IndexByte(text, 0) >= 0 {
+			return errors.New("the command contains a NUL byte")
+		}
+		size += len(text) + 1
+	}
+	if size > MaxCommandSize {
+		return fmt.Errorf("%w: %d bytes, and the limit is 1 MiB", ErrTooLarge, size)
+	}
+	return nil
+}
+
+// Quote makes text one word of a POSIX shell line.
+func Quote(text string) string {
+	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
+}
+
+// QuotePath is Quote for a path: a leading "~" means the home directory, and
+// the result never starts with a dash or depends on CDPATH.
+func QuotePath(path string) string {
+	switch {
+	case path == "~" || strings.HasPrefix(path, "~/"):
+		return `"$HOME"` + Quote(path[1:])
+	case strings.HasPrefix(path, "/"):
+		return Quote(path)
+	default:
+		return Quote("./" + path)
+	}
+}
+
+// quoteOnOneLine is Quote for a shell whose $_n holds a newline.
+func quoteOnOneLine(text string) string {
+	return strings.ReplaceAll(Quote(text), "\n", `'"$_n"'`)
+}

@@ -1,0 +1,106 @@
+package phases
+
+import "time"
+
+// liveness tells a slow session from a dead one. Only the runner can answer
+// for the node: the service answers websocket pings by itself.
+type liveness struct {
+	heard     time.Time
+	busySince time.Time
+	excused   bool      // the silence is ours: the driver waits for quota
+	checkBy   time.Time // set while a ping before use is unanswered
+
+	wanted    bool
+	pingedAt  time.Time
+	lastPing  int
+	inFlight  []sentPing
+	delivered int64
+}
+
+type sentPing struct {
+	number int
+	typed  int64 // input bytes up to its end
+}
+
+// Heard reports a frame from the agent that was not a repeat. It counts even
+// while it waits behind a lost one, so slow recovery is not taken for death.
+func (m *Machine) Heard(now time.Time) { m.live.heard = now }
+
+// Excuse stops or restarts the count of silence.
+func (m *Machine) Excuse(now time.Time, excused bool) {
+	if m.live.excused && !excused {
+		m.live.busySince = now
+	}
+	m.live.excused = excused
+}
+
+// Trusted reports whether the session has been heard recently enough to be
+// given a command, which could not be retried if the session were dead.
+func (m *Machine) Trusted(now time.Time) bool {
+	// The wall clock too, as the monotonic one stops while a laptop sleeps.
+	unheard := max(now.Sub(m.live.heard), now.Round(0).Sub(m.live.heard.Round(0)))
+	return m.state == Ready && unheard < trustPeriod && m.live.checkBy.IsZero()
+}
+
+// Check pings a session that is not Trusted. If no answer comes soon, an idle
+// session fails and a busy one stops being Reusable.
+func (m *Machine) Check(now time.Time) {
+	if m.state == Ready && m.live.checkBy.IsZero() {
+		m.live.checkBy, m.live.wanted = now.Add(checkTimeout), true
+	}
+}
+
+// Ping asks for an answer that will raise Delivered, unless one is on its way.
+func (m *Machine) Ping() {
+	if m.state == Ready && len(m.live.inFlight) == 0 {
+		m.live.wanted = true
+	}
+}
+
+// Delivered returns how many bytes of Input the runner has provably read.
+func (m *Machine) Delivered() int64 { return m.live.delivered }
+
+func (m *Machine) stepLiveness(alarm *alarm) {
+	l := &m.live
+	if !l.checkBy.IsZero() && alarm.due(l.checkBy) {
+		l.checkBy, m.unfit = time.Time{}, true
+		if len(m.ops) == 0 {
+			m.Fail(alarm.now, failure(PeerSilent, "the node did not answer a ping within %v", checkTimeout))
+		}
+	}
+	if len(m.ops) == 0 || l.excused {
+		return
+	}
+	if alarm.due(latest(l.heard, l.busySince).Add(m.config.SilenceLimit)) {
+		m.Fail(alarm.now, failure(PeerSilent, "nothing came from the node for %v", m.config.SilenceLimit))
+	}
+	l.pingedAt = latest(l.pingedAt, l.busySince)
+	if alarm.every(&l.pingedAt, min(heartbeatInterval, m.config.SilenceLimit/4)) {
+		l.wanted = true
+	}
+}
+
+func (l *liveness) appendPing(now time.Time, input []byte, typedBefore int64) []byte {
+	if !l.wanted {
+		return input
+	}
+	l.wanted, l.pingedAt = false, now
+	l.lastPing++
+	input = appendFrame(input, cmdPing, l.lastPing)
+	l.inFlight = append(l.inFlight, sentPing{l.lastPing, typedBefore + int64(len(input))})
+	return input
+}
+
+func (l *liveness) onPong(number int) {
+	for len(l.inFlight) > 0 && l.inFlight[0].number <= number {
+		l.delivered, l.inFlight = l.inFlight[0].typed, l.inFlight[1:]
+		l.checkBy = time.Time{}
+	}
+}
+
+func latest(a, b time.Time) time.Time {
+	if a.After(b) {
+		return a
+	}
+	return b
+}

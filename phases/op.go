@@ -1,0 +1,145 @@
+package phases
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+)
+
+// Op is one command on a session.
+type Op struct {
+	m       *Machine
+	id      int
+	program *Program
+	state   State
+	since   time.Time
+	changed bool
+
+	text     string // of the script, not yet sent
+	launched bool   // the start frame has been sent
+	deferred []byte // control frames that must follow the start frame
+	stdin    stdinStream
+	outputs  [2]outputStream
+	progress time.Time
+
+	cancelled time.Time
+	outcome   Outcome
+}
+
+// Outcome is how an operation ended.
+type Outcome struct {
+	// Status is the exit status, or 128 plus the number of the signal.
+	Status int64
+	// Signal is the number of the signal that ended the command, if the runner can tell.
+	Signal int
+	// Err is set if there is no status. State is then where the operation
+	// stood; in any but Queued the command may have run.
+	Err   error
+	State State
+}
+
+// Errors of operations.
+var (
+	ErrCancelled  = errors.New("the command was cancelled")
+	ErrNoTerminal = errors.New("this node's runner cannot give a command a terminal")
+)
+
+// Start queues a program. The machine must be Ready and under its Node's limit of operations.
+func (m *Machine) Start(now time.Time, program *Program) (*Op, error) {
+	switch {
+	case m.state != Ready || !m.Reusable() || len(m.ops) >= m.budget.operations:
+		return nil, errors.New("the session cannot take an operation")
+	case program.terminal != nil && !m.node.Terminal:
+		return nil, ErrNoTerminal
+	}
+	if len(m.ops) == 0 {
+		m.live.busySince = now
+	}
+	m.lastOp++
+	op := &Op{m: m, id: m.lastOp, program: program, state: Queued, since: now, text: program.script}
+	op.stdin.unsent.WriteString(program.preamble)
+	for i := range op.outputs {
+		op.outputs[i].limit = m.budget.outputWindow[i]
+	}
+	m.ops = append(m.ops, op)
+	return op, nil
+}
+
+// State returns the operation's state.
+func (op *Op) State() State { return op.state }
+
+// Outcome is valid once the state is Done. Output may remain to be read.
+func (op *Op) Outcome() Outcome { return op.outcome }
+
+var signalNames = []string{"HUP", "INT", "QUIT", "KILL", "TERM", "USR1", "USR2"}
+
+// Signal sends a signal, named without "SIG", to the command's process group.
+func (op *Op) Signal(name string) error {
+	if !slices.Contains(signalNames, name) {
+		return fmt.Errorf("the signal %.20q is not one of %v", name, signalNames)
+	}
+	op.send(cmdSignal, name)
+	return nil
+}
+
+// Resize changes the size of the command's terminal, if it has one.
+func (op *Op) Resize(size Size) {
+	if op.program.terminal != nil {
+		op.send(cmdResize, size.Rows, size.Cols)
+	}
+}
+
+// Cancel ends the command's process group: SIGTERM, then SIGKILL. Output that
+// has arrived can still be read; later output is dropped.
+func (op *Op) Cancel(now time.Time) {
+	switch {
+	case op.state == Done || !op.cancelled.IsZero():
+	case !op.launched:
+		if op.state != Queued {
+			op.m.control = appendFrame(op.m.control, cmdDone, op.id)
+		}
+		op.finish(now, ErrCancelled)
+	default:
+		op.cancelled = now
+		op.send(cmdCancel)
+		op.stdin.abandon()
+		for stream := range op.outputs {
+			op.credit(Stream(stream))
+		}
+		op.touch()
+	}
+}
+
+func (op *Op) send(kind byte, args ...any) {
+	switch {
+	case op.state == Done:
+	case op.launched:
+		op.m.control = appendFrame(op.m.control, kind, op.id, args...)
+	default:
+		op.deferred = appendFrame(op.deferred, kind, op.id, args...)
+	}
+}
+
+func (op *Op) touch() {
+	if !op.changed {
+		op.changed = true
+		op.m.changed = append(op.m.changed, op)
+	}
+}
+
+func (op *Op) enter(now time.Time, state State) {
+	op.m.transitions = append(op.m.transitions, Transition{Op: op.id, From: op.state, To: state, Spent: now.Sub(op.since)})
+	op.state, op.since = state, now
+	op.touch()
+}
+
+func (op *Op) finish(now time.Time, err error) {
+	if err != nil {
+		op.outcome = Outcome{Err: err, State: op.state}
+	}
+	op.stdin.abandon()
+	op.text = ""
+	op.m.ops = slices.DeleteFunc(op.m.ops, func(other *Op) bool { return other == op })
+	op.enter(now, Done)
+}

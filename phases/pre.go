@@ -1,0 +1,149 @@
+package phases
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// preState is what PRE keeps between steps.
+type preState struct {
+	firstOutput, lastOutput time.Time
+	probes                  int
+	nextProbe               time.Time
+	loading                 Runner
+	refusals                []string
+}
+
+// Advance reports progress in the part of PRE that the driver performs: the
+// states up to AwaitOutput. It never goes back.
+func (m *Machine) Advance(now time.Time, state State) {
+	if m.err == nil && state > m.state && state <= AwaitOutput {
+		m.enter(now, state)
+	}
+}
+
+func (m *Machine) sawOutput(now time.Time) {
+	m.Advance(now, AwaitOutput)
+	if m.pre.firstOutput.IsZero() {
+		m.pre.firstOutput = now
+	}
+	m.pre.lastOutput = now
+}
+
+// stepPre never waits for a prompt or an echo: old agents drop early input
+// without a sign, and profiles may print anything.
+func (m *Machine) stepPre(alarm *alarm) {
+	now := alarm.now
+	switch m.state { //nolint:exhaustive // the driver's calls bound Start and Dial
+	case Open, Key, Challenge, Handshake:
+		if alarm.due(m.since.Add(agentTimeout)) {
+			m.Fail(now, failure(AgentSilent, "nothing came from the agent for %v", agentTimeout))
+		}
+	case AwaitOutput:
+		if m.mayType(alarm) {
+			m.enter(now, Probe)
+			m.stepProbe(alarm)
+		}
+	case Probe:
+		m.stepProbe(alarm)
+	case LoadRunner:
+		if alarm.due(m.since.Add(loadTimeout)) {
+			m.Fail(now, failure(NoRunner, "the %s runner did not start within %v", m.pre.loading, loadTimeout))
+		}
+	}
+}
+
+// mayType holds the first probe until the terminal exists and the shell
+// profile has been typed into it, which the first output proves.
+func (m *Machine) mayType(alarm *alarm) bool {
+	if m.pre.firstOutput.IsZero() {
+		return alarm.due(m.since.Add(quietShellWait))
+	}
+	return alarm.due(m.pre.lastOutput.Add(outputSettle)) || alarm.due(m.pre.firstOutput.Add(maxOutputSettle))
+}
+
+func (m *Machine) stepProbe(alarm *alarm) {
+	now := alarm.now
+	switch {
+	case m.screen.askedPassword():
+		m.Fail(now, errPassword())
+	case alarm.due(m.since.Add(m.config.ShellTimeout)):
+		m.Fail(now, failure(ShellStuck, "no shell answered within %v", m.config.ShellTimeout))
+	case m.screen.askingPassword():
+		if alarm.due(m.pre.lastOutput.Add(promptSettle)) {
+			m.Fail(now, errPassword())
+		}
+	case m.pre.probes < maxProbes && alarm.due(m.pre.nextProbe):
+		m.control = append(m.control, probeLine(m.config.Nonce)...)
+		m.pre.nextProbe = now.Add(min(firstProbeInterval<<m.pre.probes, maxProbeInterval))
+		m.pre.probes++
+		alarm.due(m.pre.nextProbe)
+	}
+}
+
+func errPassword() *Failure {
+	return failure(PasswordPrompt, "the session's shell profile asks for a password")
+}
+
+func (m *Machine) onPreMessage(now time.Time, msg message) error {
+	switch {
+	case msg.kind == msgLoader && m.state == Probe:
+		// If sudo took probes for guesses and gave up, this is the wrong user's shell.
+		if m.screen.askedPassword() {
+			return errPassword()
+		}
+		m.enter(now, LoadRunner)
+		if m.config.Runner == Sh {
+			m.load(Sh)
+		} else {
+			m.load(Python)
+		}
+	case m.state != LoadRunner:
+	case msg.kind == msgHello:
+		return m.onHello(now, string(msg.text))
+	case msg.kind == msgRefused:
+		m.pre.refusals = append(m.pre.refusals, strconv.QuoteToASCII(string(msg.text)))
+		if m.config.Runner != Auto || m.pre.loading == Sh {
+			return failure(NoRunner, "no runner can start: the node says %s", strings.Join(m.pre.refusals, " and "))
+		}
+		m.load(Sh)
+	case msg.kind == msgEnded:
+		return failure(NoRunner, "the %s runner ended as it started, with status %.8q", m.pre.loading, msg.text)
+	}
+	return nil
+}
+
+func (m *Machine) load(runner Runner) {
+	m.pre.loading = runner
+	m.control = append(m.control, loadLines(m.config.Nonce, runner)...)
+}
+
+// onHello reads "RUNNER ABILITIES OS UID USER".
+func (m *Machine) onHello(now time.Time, hello string) error {
+	words := strings.SplitN(Printable(hello)+" ", " ", 5)
+	if len(words) < 5 || Runner(words[0]) != m.pre.loading {
+		return failure(Corrupt, "unreadable hello %.80q", hello)
+	}
+	uid, err := strconv.Atoi(words[3])
+	if err != nil {
+		uid = -1
+	}
+	abilities := strings.Split(words[1], ",")
+	m.budget = shBudget
+	if m.pre.loading == Python {
+		m.budget = pythonBudget
+	}
+	m.node = Node{
+		Runner: m.pre.loading, OS: words[2], UID: uid, User: strings.TrimSpace(words[4]),
+		Operations: m.budget.operations,
+		Terminal:   slices.Contains(abilities, "terminal"),
+		deflate:    slices.Contains(abilities, "deflate"),
+		dense:      slices.Contains(abilities, "dense"),
+	}
+	m.live.heard, m.live.delivered = now, m.typed
+	m.creditSession(0)
+	m.enter(now, Ready)
+	return nil
+}

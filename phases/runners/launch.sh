@@ -1,0 +1,34 @@
+# shellcheck shell=sh disable=SC2154,SC2016
+# Runs in the loader, with the nonce in $0 and a runner's source in $_source.
+# The runner is a child, so that the loader is left to report its end.
+
+_ended() {
+	_status=$?
+	if [ "$_status" = 0 ]; then
+		stty icanon
+		echo "~$0 Q 0 0"
+		exit
+	fi
+	# An outer shell would run whatever frames are still on their way.
+	stty raw
+	echo "~$0 Q 0 $_status"
+	exec cat >/dev/null
+}
+
+_launch_python() {
+	for _python in python3 /usr/libexec/platform-python python; do
+		"$_python" -I -S -c 'import sys,zlib,binascii,termios,select,_posixsubprocess;sys.exit(sys.hexversion<0x3060000)' \
+			</dev/null >/dev/null 2>&1 || continue
+		# Python may rewrite LC_CTYPE as it starts; commands get the original.
+		_SSMD=$_source "$_python" -I -S -c \
+			'import os,zlib,binascii;exec(zlib.decompress(binascii.a2b_base64(os.environ.pop("_SSMD")),-15))' \
+			"$0" "${LC_CTYPE+=$LC_CTYPE}"
+		_ended
+	done
+	echo "~$0 N 0 no Python 3.6 or later"
+}
+
+_launch_sh() {
+	_SSMD=$_source sh -c 'eval "unset _SSMD; $_SSMD"' ssmd-runner "$0"
+	_ended
+}

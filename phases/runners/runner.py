@@ -1,0 +1,494 @@
+"""The runner for nodes with Python 3.6 or later: many operations at once.
+
+It lives in memory and uses only the standard library. docs/runners.md
+describes the frames.
+"""
+
+import binascii
+import fcntl
+import os
+import pwd
+import queue
+import select
+import signal
+import struct
+import subprocess
+import sys
+import termios
+import threading
+import time
+import tty
+import zlib
+
+TYPE_CHECKING = False  # importing typing would slow every session's start
+if TYPE_CHECKING:
+    from typing import Dict, List, Optional, Tuple
+
+KILL_DELAY = 0.3
+# Output queued for the terminal. Kept short so that new operations get a turn.
+BACKLOG = 16384
+SMALL_READ, LARGE_READ = 16384, 65536
+# Linux limits one environment string to 128 KiB.
+ENV_CHUNK = 120000
+MAX_DETACHED_PIPES = 256
+ESCAPED = [(bytes([byte]), bytes([61, byte ^ 64])) for byte in b"=\n\r\x04\xef"]
+
+
+def escape(data: bytes) -> bytes:
+    for plain, pair in ESCAPED:
+        data = data.replace(plain, pair)
+    return data + b"..."  # the agent holds back invalid UTF-8 near the end of a read
+
+
+def decode(encoding: bytes, body: bytes) -> bytes:
+    if encoding in b"ry":
+        body = body[:-3]
+        for plain, pair in reversed(ESCAPED):
+            body = body.replace(pair, plain)
+    else:
+        body = binascii.a2b_base64(body)
+    return zlib.decompress(body, -15) if encoding in b"zy" else body
+
+
+def signal_group(group: int, user: str, name: str) -> None:
+    """Signal a process group, and through sudo the part that runs as user."""
+    try:
+        if user != "-":
+            script = "trap : $0; kill -s $0 -- -$1"
+            null = subprocess.DEVNULL
+            argv = ["sudo", "-n", "-u", user, "sh", "-c", script, name, str(group)]
+            subprocess.Popen(argv, stdin=null, stdout=null, stderr=null, start_new_session=True)
+    except OSError:
+        pass
+    try:
+        os.killpg(group, getattr(signal, "SIG" + name))
+    except OSError:
+        pass
+
+
+def start_watcher() -> int:
+    """Fork a process that ends unfinished commands however the runner dies.
+
+    It reads lines "GROUP USER" and, to forget a group, "GROUP".
+    """
+    reader, writer = os.pipe()
+    if os.fork():
+        os.close(reader)
+        return writer
+    try:
+        os.setsid()
+        for fd in (writer, 0, 1, 2):
+            os.close(fd)
+        groups: Dict[int, str] = {}
+        for line in os.fdopen(reader):
+            words = line.split()
+            if len(words) == 2:
+                groups[int(words[0])] = words[1]
+            else:
+                groups.pop(int(words[0]), None)
+        for name, pause in (("TERM", KILL_DELAY), ("KILL", 0)):
+            for group, user in groups.items():
+                signal_group(group, user, name)
+            time.sleep(pause if groups else 0)
+    finally:
+        os._exit(0)
+
+
+class Terminal:
+    """Writes frames from a thread, so that the main loop never stops reading."""
+
+    def __init__(self, nonce: bytes, wake: int) -> None:
+        self.tag = b"~" + nonce
+        self.wake = wake
+        self.frames: List[bytes] = []
+        self.batches: queue.Queue[bytes] = queue.Queue()
+        self.queued = self.written = 0
+        threading.Thread(target=self.write_forever, daemon=True).start()
+
+    def say(self, kind: bytes, op: int, text: bytes = b"") -> None:
+        self.frames.append(b"%s %s %d %s\n" % (self.tag, kind, op, text))
+        self.queued += len(self.frames[-1])
+
+    def flush(self) -> None:
+        if self.frames:
+            self.batches.put(b"".join(self.frames))
+            self.frames = []
+
+    def congested(self) -> bool:
+        return self.queued - self.written >= BACKLOG
+
+    def write_forever(self) -> None:
+        # A signal would split a write, and let a broadcast land inside a frame.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
+        try:
+            while True:
+                batch = self.batches.get()
+                done = 0
+                while done < len(batch):
+                    done += os.write(1, batch[done:])
+                self.written += done
+                if self.queued - self.written + done >= BACKLOG:
+                    os.write(self.wake, b".")
+        finally:
+            os._exit(1)
+
+
+class Output:
+    """A command's stdout or stderr."""
+
+    def __init__(self, op: int, letter: bytes, fd: int, limit: int) -> None:
+        self.op, self.letter, self.fd, self.limit = op, letter, fd, limit
+        self.sent = 0
+        self.cut_at: Optional[int] = None
+        self.read_size = SMALL_READ
+        self.skip_deflate = 0
+
+    def cut(self) -> None:
+        """End the stream after what it holds now; a detached process keeps it open."""
+        if os.isatty(self.fd):
+            self.cut_at = self.sent + 2 * LARGE_READ  # FIONREAD sees only part of a pty's buffer
+        else:
+            self.cut_at = self.sent + struct.unpack("i", fcntl.ioctl(self.fd, termios.FIONREAD, b"1234"))[0]
+
+    def read(self) -> "Optional[bytes]":
+        """Return the next bytes, none at the end, or None if there are none yet."""
+        end = self.limit if self.cut_at is None else min(self.limit, self.cut_at)
+        try:
+            data = os.read(self.fd, min(self.read_size, end - self.sent))
+        except BlockingIOError:
+            return None if self.cut_at is None else b""
+        except OSError:  # how a pty says end of file
+            return b""
+        self.sent += len(data)
+        return data
+
+    def deflate(self, data: bytes) -> "Optional[bytes]":
+        """Compress data if that pays; where it does not, stop trying for a while."""
+        if len(data) < 256:
+            return None
+        if self.skip_deflate:
+            self.skip_deflate -= 1
+            return None
+        deflater = zlib.compressobj(3, zlib.DEFLATED, -15)
+        packed = deflater.compress(data) + deflater.flush()
+        self.read_size = LARGE_READ if len(packed) * 2 < len(data) else SMALL_READ
+        if len(packed) * 10 < len(data) * 9:
+            return packed
+        self.skip_deflate = 8
+        return None
+
+
+class Operation:
+    """One command, from its first piece of text until the daemon confirms it."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+        self.text = b""
+        self.user = "-"
+        self.process: Optional[subprocess.Popen[bytes]] = None
+        self.exited = False
+        self.cancelled = False
+        self.is_terminal = False
+        self.stdin = -1
+        self.pieces: List[Optional[memoryview]] = []  # None stands for end of file
+        self.pieces_done = 0
+        self.outputs: Dict[bytes, Output] = {}
+
+    def spawn(self, environment: "Dict[bytes, bytes]", limits: "List[int]", rows: int, cols: int) -> None:
+        # The text goes by the environment: an argument is limited to 128 KiB, and ps shows it.
+        starts = range(0, len(self.text), ENV_CHUNK)
+        chunks = {b"_SSMD%d" % at: self.text[at : at + ENV_CHUNK] for at in starts}
+        script = b'eval "unset %s;%s"' % (b" ".join(chunks), b"".join(b"${%s}" % name for name in chunks))
+        self.text = b""
+        self.is_terminal = rows > 0
+        ours: List[int] = []
+        theirs: List[int] = []
+        try:
+            self.connect(ours, theirs)
+            self.stdin = ours[0]
+            self.resize(rows, cols)
+            self.process = subprocess.Popen(
+                [b"sh", b"-c", script],
+                env={**environment, **chunks},
+                stdin=theirs[0],
+                stdout=theirs[1 % len(theirs)],
+                stderr=theirs[-1],
+                close_fds=False,  # none is inheritable, and old Pythons close them one by one
+                start_new_session=True,
+                preexec_fn=self.adopt_terminal if self.is_terminal else None,
+            )
+        except OSError:
+            self.stdin = -1
+            theirs += ours
+            raise
+        finally:
+            for fd in theirs:
+                os.close(fd)
+        for fd in ours:
+            os.set_blocking(fd, False)
+        for letter, fd, limit in zip((b"O", b"E"), ours[1:], limits):
+            self.outputs[letter] = Output(self.number, letter, fd, limit)
+
+    def connect(self, ours: "List[int]", theirs: "List[int]") -> None:
+        if self.is_terminal:
+            master, slave = os.openpty()
+            theirs.append(slave)
+            ours.append(master)
+            ours.append(os.dup(master))
+            return
+        for readers, writers in ((theirs, ours), (ours, theirs), (ours, theirs)):
+            reader, writer = os.pipe()
+            readers.append(reader)
+            writers.append(writer)
+
+    @staticmethod
+    def adopt_terminal() -> None:
+        fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+
+    def resize(self, rows: int, cols: int) -> None:
+        if self.is_terminal and self.stdin >= 0:
+            fcntl.ioctl(self.stdin, termios.TIOCSWINSZ, struct.pack("4H", rows, cols, 0, 0))
+
+    def send_signal(self, name: str) -> None:
+        if self.process:
+            signal_group(self.process.pid, self.user, name)
+
+    def status(self) -> "Optional[int]":
+        """Return the exit status without reaping, so that the group's id cannot be reused."""
+        if not self.process:
+            return None
+        if not hasattr(os, "waitid"):
+            return self.process.poll()
+        info = os.waitid(os.P_PID, self.process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        if not info:
+            return None
+        return info.si_status if info.si_code == os.CLD_EXITED else -info.si_status
+
+    def write_stdin(self) -> None:
+        while self.pieces and self.stdin >= 0:
+            piece = self.pieces[0]
+            if piece is None:
+                self.pieces.pop(0)
+                if not self.is_terminal:  # as under ssh, a terminal has no end of file
+                    self.close_stdin()
+                return
+            try:
+                piece = self.pieces[0] = piece[os.write(self.stdin, piece) :]
+            except BlockingIOError:
+                return
+            except OSError:
+                self.close_stdin()
+                return
+            if not piece:
+                self.pieces.pop(0)
+                self.pieces_done += 1
+
+    def close_stdin(self) -> None:
+        if self.stdin >= 0:
+            os.close(self.stdin)
+        self.stdin, self.pieces = -1, []
+
+
+class Runner:
+    def __init__(self, nonce: str, lc_ctype: str) -> None:
+        self.environment = dict(os.environb)
+        self.environment.pop(b"LC_CTYPE", None)
+        if lc_ctype:
+            self.environment[b"LC_CTYPE"] = os.fsencode(lc_ctype[1:])
+        self.watcher = start_watcher()
+        self.woken, wake = os.pipe()
+        os.set_blocking(wake, False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.set_wakeup_fd(wake)
+        self.terminal = Terminal(nonce.encode(), wake)
+        self.input = b""
+        self.operations: Dict[int, Operation] = {}
+        self.outputs: List[Output] = []  # the longest unserved comes first
+        self.detached: List[int] = []
+        self.kills: List[Tuple[float, Operation]] = []
+        self.wire_sent = self.wire_limit = 0
+        self.dense = False
+
+    def serve(self) -> None:
+        try:
+            user = pwd.getpwuid(os.getuid()).pw_name
+        except KeyError:
+            user = ""
+        hello = "python terminal,deflate,dense %s %d %s" % (os.uname().sysname, os.getuid(), user)
+        self.terminal.say(b"H", 0, os.fsencode(hello))
+        while True:
+            self.terminal.flush()
+            self.turn()
+
+    def may_send(self) -> bool:
+        return self.wire_sent < self.wire_limit and not self.terminal.congested()
+
+    def turn(self) -> None:
+        outputs = [out for out in self.outputs if out.sent < out.limit] if self.may_send() else []
+        feeding = [op for op in self.operations.values() if op.pieces and op.stdin >= 0]
+        timeout = max(0.0, self.kills[0][0] - time.monotonic()) if self.kills else None
+        if any(out.cut_at is not None for out in outputs):
+            timeout = 0
+        sources = [0, self.woken] + self.detached + [out.fd for out in outputs]
+        readable, writable, _ = select.select(sources, [op.stdin for op in feeding], [], timeout)
+
+        for fd in [fd for fd in self.detached if fd in readable]:
+            self.discard(fd)
+        for out in outputs:
+            if (out.fd in readable or out.cut_at is not None) and self.may_send():
+                self.forward(out)
+        for op in feeding:
+            if op.stdin in writable:
+                self.feed(op)
+        if self.woken in readable:
+            os.read(self.woken, 4096)
+            self.report_exits()
+        while self.kills and self.kills[0][0] <= time.monotonic():
+            op = self.kills.pop(0)[1]
+            op.send_signal("KILL")
+            op.cancelled = False
+            self.release(op)
+        if 0 in readable:
+            self.read_frames()
+
+    def discard(self, fd: int) -> None:
+        try:
+            if os.read(fd, LARGE_READ):
+                return
+        except BlockingIOError:
+            return
+        except OSError:
+            pass
+        self.detached.remove(fd)
+        os.close(fd)
+
+    def forward(self, out: Output) -> None:
+        data = out.read()
+        if data is None:
+            return
+        self.outputs.remove(out)
+        if not data:
+            self.terminal.say(out.letter.lower(), out.op, b"%d" % out.sent)
+            self.detach(out)
+            return
+        self.outputs.append(out)
+        packed = out.deflate(data)
+        if self.dense:
+            encoding, payload = b"y" if packed else b"r", escape(packed or data)
+        else:
+            encoding, payload = b"z" if packed else b"b", binascii.b2a_base64(packed or data, newline=False)
+        self.wire_sent += len(payload)
+        self.terminal.say(out.letter, out.op, b"%s %d %s" % (encoding, out.sent, payload))
+
+    def detach(self, out: Output) -> None:
+        """Keep reading a stream that a detached process holds, to spare it SIGPIPE."""
+        op = self.operations[out.op]
+        del op.outputs[out.letter]
+        if out.cut_at is None or op.is_terminal or len(self.detached) >= MAX_DETACHED_PIPES:
+            os.close(out.fd)
+        else:
+            self.detached.append(out.fd)
+
+    def feed(self, op: Operation) -> None:
+        before = op.pieces_done
+        op.write_stdin()
+        if op.pieces_done > before:
+            self.terminal.say(b"A", op.number, b"%d" % op.pieces_done)
+
+    def report_exits(self) -> None:
+        for op in self.operations.values():
+            status = None if op.exited else op.status()
+            if status is not None:
+                op.exited = True
+                self.terminal.say(b"S", op.number, b"%d" % status)
+
+    def release(self, op: Operation) -> None:
+        """Let go of a process group once its operation is confirmed and no kill is pending."""
+        if op.process and not op.cancelled and op.number not in self.operations:
+            os.write(self.watcher, b"%d\n" % op.process.pid)
+            op.process.poll()
+            op.process = None
+
+    def read_frames(self) -> None:
+        try:
+            data = os.read(0, LARGE_READ)
+        except OSError:
+            data = b""
+        if not data:
+            os._exit(1)
+        self.input += data
+        start = 0
+        while True:
+            end = header_end = self.input.find(b"\n", start)
+            if end >= 0 and self.input[start : start + 3] in (b"#T ", b"#I ", b"#Y "):
+                end = self.input.find(b"\x04", header_end)
+            if end < 0:
+                break
+            words = self.input[start:header_end].split()
+            if len(words) > 1 and words[0].startswith(b"#"):
+                self.handle(words[0][1:], int(words[1]), words[2:], self.input[header_end + 1 : end])
+            start = end + 1
+        self.input = self.input[start:]
+
+    def handle(self, kind: bytes, number: int, args: "List[bytes]", body: bytes) -> None:
+        if kind == b"P":
+            self.terminal.say(b"P", number)
+        elif kind == b"C":
+            self.wire_limit = int(args[0])
+        elif kind == b"Y":
+            self.terminal.say(b"Y", 0, escape(decode(args[0], body)))
+        elif kind == b"U":
+            self.dense = True
+        elif kind == b"Q":
+            os._exit(0)
+        elif kind == b"T":
+            self.operations.setdefault(number, Operation(number)).text += decode(args[0], body)
+        elif number in self.operations:
+            self.steer(self.operations[number], kind, args, body)
+
+    def steer(self, op: Operation, kind: bytes, args: "List[bytes]", body: bytes) -> None:
+        if kind == b"X":
+            self.start(op, args)
+        elif kind in b"IF" and op.stdin >= 0:
+            op.pieces.append(memoryview(decode(args[0], body)) if kind == b"I" else None)
+            self.feed(op)
+        elif kind in op.outputs:
+            op.outputs[kind].limit = int(args[0])
+        elif kind == b"G":
+            op.send_signal(args[0].decode())
+        elif kind == b"W":
+            op.resize(int(args[0]), int(args[1]))
+        elif kind == b"K":
+            op.cancelled = True
+            op.send_signal("HUP" if op.is_terminal else "TERM")
+            self.kills.append((time.monotonic() + KILL_DELAY, op))
+        elif kind == b"M":
+            for out in op.outputs.values():
+                out.cut()
+        elif kind == b"D":
+            op.close_stdin()
+            for out in list(op.outputs.values()):
+                self.outputs.remove(out)
+                self.detach(out)
+            del self.operations[op.number]
+            self.release(op)
+
+    def start(self, op: Operation, args: "List[bytes]") -> None:
+        out_limit, err_limit, rows, cols = (int(arg) for arg in args[:4])
+        op.user = args[4].decode()
+        try:
+            op.spawn(self.environment, [out_limit, err_limit], rows, cols)
+        except OSError as error:
+            self.terminal.say(b"N", op.number, str(error).encode("ascii", "replace"))
+            return
+        if op.process:
+            os.write(self.watcher, b"%d %s\n" % (op.process.pid, args[4]))
+        self.outputs[:0] = op.outputs.values()
+        self.terminal.say(b"B", op.number)
+        if op.is_terminal:
+            self.terminal.say(b"e", op.number, b"0")
+
+
+if __name__ == "__main__":
+    tty.setraw(0, termios.TCSANOW)
+    Runner(sys.argv[1], sys.argv[2]).serve()

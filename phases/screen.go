@@ -1,0 +1,69 @@
+package phases
+
+import (
+	"regexp"
+	"strings"
+	"sync"
+	"unicode"
+)
+
+// screen keeps the latest terminal output that was not a frame.
+type screen struct {
+	tail []byte
+}
+
+type screenPatterns struct {
+	escape, asking, asked *regexp.Regexp
+}
+
+// Compiled on first use, to spare the start of every CLI process.
+var patterns = sync.OnceValue(func() screenPatterns {
+	const secret = `(pass(word|phrase|code|wort)|verification code|mot de passe|contraseña|senha|пароль|密码|パスワード)`
+	return screenPatterns{
+		escape: regexp.MustCompile(`\x1b(\[[0-?]*[ -/]*[@-~]|\][^\a\x1b]*(\a|\x1b\\)|[ -/]*[0-~])`),
+		asking: regexp.MustCompile(`(?i)(` + secret + `|\[sudo)[^\n]*[:：] *$`),
+		asked:  regexp.MustCompile(`(?m)(\[sudo\] [^\n]*|^Password): *$`),
+	}
+})
+
+func (s *screen) add(output []byte) {
+	s.tail = append(s.tail, output...)
+	if extra := len(s.tail) - keptOutput; extra > 0 {
+		s.tail = s.tail[:copy(s.tail, s.tail[extra:])]
+	}
+}
+
+func (s *screen) text() string { return Printable(string(s.tail)) }
+
+// Printable strips a node's text of escape sequences and of control
+// characters other than newlines.
+func Printable(text string) string {
+	return strings.Map(func(r rune) rune {
+		if r == '\n' || unicode.IsPrint(r) {
+			return r
+		}
+		return -1
+	}, patterns().escape.ReplaceAllString(text, ""))
+}
+
+// askingPassword reports whether the cursor stands at a password prompt.
+func (s *screen) askingPassword() bool { return patterns().asking.MatchString(s.text()) }
+
+// askedPassword reports a prompt of sudo or su anywhere: one that has been
+// answered has swallowed a probe.
+func (s *screen) askedPassword() bool { return patterns().asked.MatchString(s.text()) }
+
+// lastLines returns the end of the output, fit to print, without echoes of the probe.
+func (s *screen) lastLines(nonce string) string {
+	const most = 8
+	var lines []string
+	for line := range strings.Lines(s.text()) {
+		if strings.Contains(line, nonce) {
+			line, _, _ = strings.Cut(line, " exec sh -c ")
+		}
+		if line = strings.TrimRight(line, " \n"); line != "" && !strings.Contains(line, nonce) {
+			lines = append(lines, line)
+		}
+	}
+	return strings.Join(lines[max(0, len(lines)-most):], "\n")
+}

@@ -1,0 +1,78 @@
+package phases
+
+import "time"
+
+// MaxCommandSize bounds a command's text, arguments, environment and directory
+// together. The usual ARG_MAX of 2 MiB leaves room for quoting.
+const MaxCommandSize = 1<<20 + 4096
+
+// PRE.
+const (
+	// A busy agent took 9 s to start a session; it allows a handshake step 15 s.
+	agentTimeout = 30 * time.Second
+	// Silence after a handshake that is taken to mean a shell with no prompt.
+	quietShellWait = 2 * time.Second
+	// A pause in the first output, so that a prompt behind a banner is seen before typing.
+	outputSettle, maxOutputSettle = 10 * time.Millisecond, 200 * time.Millisecond
+	// A password prompt that stays the last output this long is believed.
+	promptSettle = 500 * time.Millisecond
+
+	firstProbeInterval, maxProbeInterval = 250 * time.Millisecond, 4 * time.Second
+	// Each probe could be taken for a password, and a terminal holds 4 KiB unread.
+	maxProbes = 10
+
+	defaultShellTimeout = 45 * time.Second
+	loadTimeout         = 30 * time.Second
+	keptOutput          = 2048
+)
+
+// Liveness.
+const (
+	// Also what keeps a quiet command's session from the service's idle timeout.
+	heartbeatInterval   = 3 * time.Second
+	defaultSilenceLimit = 25 * time.Second
+	// A session unheard for this long is pinged before use.
+	trustPeriod = 5 * time.Second
+	// The agent repeats a lost frame within a second.
+	checkTimeout = 3 * time.Second
+
+	goodbyeTimeout = time.Second
+	// Spacing of the end-of-file keys that end outer shells.
+	goodbyeKeyInterval = 50 * time.Millisecond
+)
+
+// EXEC and POST.
+const (
+	// How long after its exit a command's streams may stay open before they are cut.
+	drainGrace    = 250 * time.Millisecond
+	drainTimeout  = 60 * time.Second
+	cancelTimeout = 10 * time.Second
+
+	// After a disconnect the agent resends only 10 frames a second, so the
+	// output in flight is kept small. Counted in bytes on the wire.
+	sessionWindow = 128 << 10
+	// Bounds on what a runner may send.
+	maxLine, maxInflated = 256 << 10, 256 << 10
+)
+
+// budget is how much a kind of runner can take. Windows count decoded bytes.
+type budget struct {
+	operations   int
+	outputWindow [2]int64
+	stdinWindow  int
+	stdinPieces  int // unacknowledged at once
+	pieceSize    int
+	// Whether the runner obeys the session's credit. If not, its stream windows add up to that.
+	sessionCredit bool
+}
+
+var (
+	pythonBudget = budget{
+		operations: 128, outputWindow: [2]int64{1 << 20, 1 << 20},
+		stdinWindow: 512 << 10, stdinPieces: 1024, pieceSize: 16 << 10, sessionCredit: true,
+	}
+	shBudget = budget{
+		operations: 1, outputWindow: [2]int64{80 << 10, 32 << 10},
+		stdinWindow: 256 << 10, stdinPieces: 8, pieceSize: 32 << 10,
+	}
+)
