@@ -1,0 +1,151 @@
+package sandbox
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+)
+
+type object = map[string]any
+
+type apiError struct{ code, message string }
+
+func (e *apiError) status() int {
+	if e.code == "InternalServerError" {
+		return http.StatusInternalServerError
+	}
+	return http.StatusBadRequest
+}
+
+// request has the fields of every JSON call that the sandbox answers.
+type request struct {
+	who    *principal
+	region string
+
+	Target, DocumentName, Reason string
+	SessionID                    string `json:"SessionId"`
+	NextToken                    string
+	MaxResults                   int
+	Filters                      []filter
+
+	KeyID             string `json:"KeyId"`
+	NumberOfBytes     int
+	EncryptionContext map[string]string
+	CiphertextBlob    []byte
+}
+
+// Call is one API call that reached the sandbox.
+type Call struct {
+	Action string
+	// Principal is the name of the user or role that signed it.
+	Principal string
+	// Subject is the target, the session, the key or the role.
+	Subject string
+	// Error is the code of the answer, or empty.
+	Error string
+}
+
+// Calls returns the calls of one action so far, or of all if action is empty.
+func (s *Sandbox) Calls(action string) []Call {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var calls []Call
+	for _, call := range s.calls {
+		if action == "" || call.Action == action {
+			calls = append(calls, call)
+		}
+	}
+	return calls
+}
+
+// Succeeded counts the calls of an action that got no error.
+func (s *Sandbox) Succeeded(action string) (n int) {
+	for _, call := range s.Calls(action) {
+		if call.Error == "" {
+			n++
+		}
+	}
+	return n
+}
+
+func (s *Sandbox) serveAPI(w http.ResponseWriter, r *http.Request) {
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, 1<<20))
+	if err != nil {
+		return
+	}
+	prefix, action, isJSON := strings.Cut(r.Header.Get("X-Amz-Target"), ".")
+	if !isJSON {
+		s.serveSTS(w, r, body)
+		return
+	}
+	service := map[string]string{"AmazonSSM": "ssm", "TrentService": "kms"}[prefix]
+	var (
+		in      request
+		out     object
+		failure *apiError
+	)
+	in.who, in.region, failure = s.authenticate(r, body, cmp.Or(service, "ec2messages"))
+	if failure == nil && json.Unmarshal(body, &in) != nil {
+		failure = &apiError{"SerializationException", "The request is not the JSON that was expected."}
+	}
+	switch handle := s.handler(action); {
+	case failure == nil && handle == nil:
+		out, failure = answerAgentChore(r, in.who, action)
+	default:
+		failure = s.admit(service, Call{Action: action, Subject: cmp.Or(in.Target, in.SessionID, in.KeyID)}, in.who, failure,
+			func() (failure *apiError) {
+				out, failure = handle(in)
+				return failure
+			})
+	}
+	w.Header().Set("Content-Type", "application/x-amz-json-1.1")
+	if failure != nil {
+		w.WriteHeader(failure.status())
+		out = object{"__type": failure.code, "message": failure.message}
+	}
+	_ = json.NewEncoder(w).Encode(out)
+}
+
+func (s *Sandbox) handler(action string) func(request) (object, *apiError) {
+	return map[string]func(request) (object, *apiError){
+		"StartSession":                s.startSession,
+		"ResumeSession":               s.resumeSession,
+		"TerminateSession":            s.terminateSession,
+		"DescribeInstanceInformation": s.describeInstances,
+		"GenerateDataKey":             s.generateDataKey,
+		"Decrypt":                     s.decryptCall,
+	}[action]
+}
+
+// admit applies refusals and quotas to a call, performs it, and records it.
+func (s *Sandbox) admit(service string, call Call, who *principal, failure *apiError, perform func() *apiError) *apiError {
+	if who != nil {
+		call.Principal = who.name
+	}
+	if failure == nil {
+		switch code := s.refusal(call); {
+		case code == AccessDenied:
+			failure = denied(who, service+":"+call.Action, call.Subject)
+		case code != "":
+			failure = &apiError{code, "The sandbox was told to refuse this call."}
+		case s.quotas[call.Action] != nil && !s.quotas[call.Action].Allow():
+			failure = &apiError{Throttled, "Rate exceeded"}
+		default:
+			failure = perform()
+		}
+	}
+	if failure != nil {
+		call.Error = failure.code
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.calls = append(s.calls, call)
+	return failure
+}
+
+func denied(who *principal, action, resource string) *apiError {
+	return &apiError{AccessDenied, fmt.Sprintf("User: %s is not authorized to perform: %s on resource: %s", who.arn, action, cmp.Or(resource, "*"))}
+}

@@ -1,0 +1,91 @@
+package sandbox
+
+import (
+	"crypto/hmac"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"net/http"
+	"regexp"
+	"strings"
+	"sync"
+	"time"
+)
+
+// Keys are AWS credentials that only this sandbox accepts.
+type Keys struct {
+	ID, Secret, Token string
+	Expires           time.Time
+}
+
+type principal struct {
+	name string // a user's or a role's
+	arn  string
+	keys Keys
+}
+
+// NewUser issues long-lived keys.
+func (s *Sandbox) NewUser(name string) Keys {
+	return s.issue(name, "arn:aws:iam::"+Account+":user/"+name, Keys{ID: "AKIA" + rand.Text()[:16]})
+}
+
+// AssumeRole issues temporary keys.
+func (s *Sandbox) AssumeRole(role, sessionName string) Keys {
+	return s.issue(role, "arn:aws:sts::"+Account+":assumed-role/"+role+"/"+sessionName,
+		Keys{ID: "ASIA" + rand.Text()[:16], Token: rand.Text(), Expires: time.Now().Add(s.config.RoleLifetime)})
+}
+
+func (s *Sandbox) issue(name, arn string, keys Keys) Keys {
+	keys.Secret = rand.Text()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.principals[keys.ID] = &principal{name: name, arn: arn, keys: keys}
+	return keys
+}
+
+var authorization = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^AWS4-HMAC-SHA256 Credential=(\w+)/(\d+/([^/]+)/([^/]+)/aws4_request), *SignedHeaders=([^,]+), *Signature=(\w+)$`)
+})
+
+// authenticate checks a request's SigV4 signature without the SDK's help, and
+// returns who made it and for which region.
+func (s *Sandbox) authenticate(r *http.Request, body []byte, service string) (*principal, string, *apiError) {
+	match := authorization().FindStringSubmatch(r.Header.Get("Authorization"))
+	if match == nil {
+		return nil, "", &apiError{"MissingAuthenticationTokenException", "Missing Authentication Token"}
+	}
+	keyID, scope, region, signedFor, signedHeaders, signature := match[1], match[2], match[3], match[4], match[5], match[6]
+	s.mu.Lock()
+	who := s.principals[keyID]
+	s.mu.Unlock()
+	switch {
+	case who == nil || who.keys.Token != r.Header.Get("X-Amz-Security-Token"):
+		return nil, "", &apiError{"UnrecognizedClientException", "The security token included in the request is invalid."}
+	case !who.keys.Expires.IsZero() && time.Now().After(who.keys.Expires):
+		return nil, "", &apiError{"ExpiredTokenException", "The security token included in the request is expired"}
+	}
+
+	var canonical strings.Builder
+	fmt.Fprintf(&canonical, "%s\n%s\n%s\n", r.Method, r.URL.EscapedPath(), strings.ReplaceAll(r.URL.Query().Encode(), "+", "%20"))
+	for name := range strings.SplitSeq(signedHeaders, ";") {
+		value := strings.Join(r.Header.Values(name), ",")
+		if name == "host" {
+			value = r.Host
+		}
+		fmt.Fprintf(&canonical, "%s:%s\n", name, strings.Join(strings.Fields(value), " "))
+	}
+	fmt.Fprintf(&canonical, "\n%s\n%x", signedHeaders, sha256.Sum256(body))
+	toSign := fmt.Sprintf("AWS4-HMAC-SHA256\n%s\n%s\n%x", r.Header.Get("X-Amz-Date"), scope, sha256.Sum256([]byte(canonical.String())))
+
+	key := []byte("AWS4" + who.keys.Secret)
+	for _, part := range append(strings.Split(scope, "/"), toSign) {
+		mac := hmac.New(sha256.New, key)
+		mac.Write([]byte(part))
+		key = mac.Sum(nil)
+	}
+	if signedFor != service || !hmac.Equal([]byte(hex.EncodeToString(key)), []byte(signature)) {
+		return nil, "", &apiError{"InvalidSignatureException", "The request signature we calculated does not match the signature you provided."}
+	}
+	return who, region, nil
+}

@@ -1,0 +1,212 @@
+package sandbox
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/ssmd/ssmd/internal/sandbox/agent"
+)
+
+// Versions of the agent with faults worth a node of their own.
+const (
+	CurrentAgent  = "3.3.1142.0"
+	OldAgent      = "2.3.1644.0"
+	FreezingAgent = "2.3.479.0"
+)
+
+// Node describes a managed node. Unless it is Isolated, it is this machine and
+// its commands run as the local user.
+type Node struct {
+	ID   string
+	Tags map[string]string
+	// Version picks the simulated agent's faults; CurrentAgent if empty.
+	Version string
+	KMS     bool
+	// Profile is typed into each session's terminal first.
+	Profile string
+	// Shell is the program that stands in for sh.
+	Shell string
+	// Path replaces the node's PATH.
+	Path string
+	// Without lists prefixes of programs that the node does not have, such as "python".
+	Without []string
+	Env     []string
+	Windows bool
+
+	// Isolated gives the node a private copy of the system's folders, in which
+	// sessions run as ssm-user, who may sudo, beside a user app. It needs root on Linux.
+	Isolated bool
+	// Setup is a script that an Isolated node runs as root when it starts.
+	Setup string
+	// RealAgent is the path of AWS's ssm-agent-worker, to run in place of the
+	// simulated agent. It implies Isolated, and needs a Confined process.
+	RealAgent string
+
+	// TerminalDelay is the simulated agent's time to create a terminal; 35 ms if zero.
+	TerminalDelay time.Duration
+	// OpenTerminal replaces the shell and its pty.
+	OpenTerminal func() (agent.Terminal, error)
+}
+
+// DemoNodes are the nodes that `ssmd sandbox` always has.
+func DemoNodes() []Node {
+	nodes := []Node{
+		{ID: "demo"},
+		{ID: "demo-kms", KMS: true},
+		{ID: "demo-old", KMS: true, Version: OldAgent},
+		{ID: "demo-sh", Without: []string{"python"}},
+		{ID: "demo-freeze", Version: FreezingAgent},
+	}
+	for i := range nodes {
+		nodes[i].Tags = map[string]string{"Name": nodes[i].ID, "Env": "demo"}
+	}
+	return nodes
+}
+
+type node struct {
+	Node
+	sandbox *Sandbox
+	dir     string
+	version agent.Version
+	offline atomic.Bool
+	environ func() ([]string, error)
+	machine *machine
+	real    *realAgent
+
+	sessions int // under the sandbox's lock
+}
+
+func (n *node) boot() (err error) {
+	if n.version, err = agent.ParseVersion(cmp.Or(n.Version, CurrentAgent)); err != nil {
+		return err
+	}
+	n.environ = sync.OnceValues(n.prepare)
+	if n.Isolated || n.RealAgent != "" {
+		if n.machine, err = startMachine(n.dir, n.Setup); err != nil {
+			return err
+		}
+	}
+	if n.RealAgent != "" {
+		return n.startRealAgent()
+	}
+	return nil
+}
+
+// prepare makes the node's folders when it is first used, and returns its environment.
+func (n *node) prepare() ([]string, error) {
+	bin, home := filepath.Join(n.dir, "bin"), filepath.Join(n.dir, "home")
+	if err := errors.Join(os.MkdirAll(bin, 0o755), os.MkdirAll(home, 0o700)); err != nil {
+		return nil, err
+	}
+	if n.Shell != "" {
+		shell, err := exec.LookPath(n.Shell)
+		if err != nil {
+			return nil, err
+		}
+		if err := os.Symlink(shell, filepath.Join(bin, "sh")); err != nil {
+			return nil, err
+		}
+	}
+	// The system's programs first: a version manager's shims are slow and need a home.
+	path := cmp.Or(n.Path, "/usr/sbin:/usr/bin:/sbin:/bin:"+os.Getenv("PATH"))
+	if len(n.Without) > 0 {
+		linkPrograms(bin, path, n.Without)
+		path = bin
+	} else {
+		path = bin + ":" + path
+	}
+	if n.machine != nil {
+		home = "/home/" + sessionUser
+	}
+	return append([]string{"PATH=" + path, "HOME=" + home, "TERM=xterm-256color", "LANG=C.UTF-8", n.marker()}, n.Env...), nil
+}
+
+// marker is a variable by which the node's processes are found.
+func (n *node) marker() string { return "SANDBOX_NODE=" + n.dir }
+
+func linkPrograms(bin, path string, without []string) {
+	for _, dir := range filepath.SplitList(path) {
+		programs, _ := os.ReadDir(dir) // PATH may name folders that do not exist
+	next:
+		for _, program := range programs {
+			for _, prefix := range without {
+				if strings.HasPrefix(program.Name(), prefix) {
+					continue next
+				}
+			}
+			_ = os.Symlink(filepath.Join(dir, program.Name()), filepath.Join(bin, program.Name())) // the first one wins
+		}
+	}
+}
+
+func (n *node) openTerminal() (agent.Terminal, error) {
+	if n.OpenTerminal != nil {
+		return n.OpenTerminal()
+	}
+	env, err := n.environ()
+	if err != nil {
+		return nil, err
+	}
+	shell := exec.Command("/usr/bin/env", "sh")
+	if n.machine != nil {
+		shell = n.machine.commandAs(sessionUser, "sh")
+	}
+	shell.Env, shell.Dir = env, "/"
+	return agent.StartPty(shell)
+}
+
+func (n *node) keyID() string {
+	if n.KMS {
+		return KeyID
+	}
+	return ""
+}
+
+func (n *node) startSession(r *relay) agentEnd {
+	if n.real != nil {
+		return n.real.startSession(r)
+	}
+	s := n.sandbox
+	firstRead := time.Second
+	if s.config.Quick {
+		firstRead = 20 * time.Millisecond
+	}
+	return agent.Start(agent.Config{
+		Version: n.version, SessionID: r.id, NodeID: n.ID, KeyID: n.keyID(), Profile: n.Profile,
+		TerminalDelay: cmp.Or(n.TerminalDelay, 35*time.Millisecond), FirstReadDelay: firstRead,
+		OpenTerminal: n.openTerminal, Decrypt: s.decrypt, Send: r.fromAgent, OnEnd: r.end,
+		OnInputDiscarded:   func() { s.count(&s.counts.Discarded, 1) },
+		OnOutputFrozen:     func() { s.count(&s.counts.Frozen, 1) },
+		TranslateInputLine: n.Windows,
+	})
+}
+
+// AsRoot runs a script as root on an Isolated node, outside any session.
+func (s *Sandbox) AsRoot(target, script string) (string, error) {
+	n := s.nodes[target]
+	if n == nil || n.machine == nil {
+		return "", fmt.Errorf("%s is not an isolated node", target)
+	}
+	output, err := n.machine.command("/bin/sh", "-ec", script).CombinedOutput()
+	return string(output), err
+}
+
+func (n *node) shutDown() {
+	if n.real != nil {
+		n.real.stop()
+	}
+	if _, err := os.Stat(n.dir); err == nil {
+		n.killProcesses()
+	}
+	if n.machine != nil {
+		n.machine.stop()
+	}
+}
