@@ -52,7 +52,7 @@ const readScript = "_n='\n'; IFS= read -r _l && eval \"eval $_l\""
 
 // Compile checks c and prepares it for Machine.Start.
 func Compile(c Command) (*Program, error) {
-	if err := c.validate(); err != nil {
+	if err := c.Validate(); err != nil {
 		return nil, err
 	}
 	// All on the command's first line, so that the shell's line numbers stay true.
@@ -85,7 +85,8 @@ func Compile(c Command) (*Program, error) {
 	return p, nil
 }
 
-func (c Command) validate() error {
+// Validate returns why c cannot be run, or nil.
+func (c Command) Validate() error {
 	switch {
 	case c.Line == "" && (len(c.Argv) == 0 || c.Argv[0] == ""):
 		return errors.New("the command is empty")

@@ -43,11 +43,14 @@ func (m *Machine) Trusted(now time.Time) bool {
 }
 
 // Check pings a session that is not Trusted. If no answer comes soon, an idle
-// session fails and a busy one stops being Reusable.
-func (m *Machine) Check(now time.Time) {
-	if m.state == Ready && m.live.checkBy.IsZero() {
-		m.live.checkBy, m.live.wanted = now.Add(checkTimeout), true
+// session fails and a busy one stops being Reusable. It reports false if a check
+// is under way already.
+func (m *Machine) Check(now time.Time) bool {
+	if m.state != Ready || !m.live.checkBy.IsZero() {
+		return false
 	}
+	m.live.checkBy, m.live.wanted = now.Add(checkTimeout), true
+	return true
 }
 
 // Ping asks for an answer that will raise Delivered, unless one is on its way.

@@ -17,6 +17,9 @@ type Config struct {
 	SilenceLimit time.Duration
 }
 
+// Windows is the OS of a Node that runs PowerShell.
+const Windows = "Windows"
+
 // Node is what PRE learns.
 type Node struct {
 	Runner Runner
@@ -129,8 +132,11 @@ func (m *Machine) Fail(now time.Time, err error) {
 	case m.state == Closing:
 		m.enter(now, Closed)
 	default:
-		m.err = err
+		m.err, m.control = err, nil
 		m.failOps(now, err)
+		if m.state == Ready { // it may still be listening, and old agents would leave it running
+			m.control = appendFrame(nil, cmdQuit, 0)
+		}
 	}
 }
 
@@ -206,11 +212,10 @@ func (m *Machine) Step(now time.Time) time.Time {
 // leave soon: control frames overtake data that has not been taken, and an
 // operation that has been taken may have run.
 func (m *Machine) Input(now time.Time) []byte {
-	if m.err != nil {
-		return nil
-	}
 	input := m.control
-	m.control = nil
+	if m.control = nil; m.err != nil {
+		return input
+	}
 	input = m.live.appendPing(now, input, m.typed)
 	for i, op := range m.ops {
 		if m.dense == denseTesting {

@@ -36,6 +36,7 @@ type Channel struct {
 	sequence int64
 	window   sendWindow
 	pace     pacer
+	resends  int64
 }
 
 // Received is what one message brought.
@@ -163,17 +164,25 @@ func (c *Channel) Outgoing(now time.Time) [][]byte {
 	c.acks = nil
 	for !c.pace.nextSlot().After(now) {
 		f := c.window.overdue(now)
-		if f == nil {
-			if !c.canCut() {
-				break
-			}
+		if f != nil {
+			c.resends++
+		} else if c.canCut() {
 			f = c.cut(now)
+		} else {
+			break
 		}
 		c.window.markSent(now, f)
 		c.pace.take(now)
 		out = append(out, f.wire)
 	}
 	return out
+}
+
+// TakeResends returns how many frames have been sent again since the last call.
+func (c *Channel) TakeResends() int64 {
+	n := c.resends
+	c.resends = 0
+	return n
 }
 
 // Deadline returns when to call Outgoing again if nothing else happens first.

@@ -81,7 +81,7 @@ func (s *Sandbox) serveAPI(w http.ResponseWriter, r *http.Request) {
 		s.serveSTS(w, r, body)
 		return
 	}
-	service := map[string]string{"AmazonSSM": "ssm", "TrentService": "kms"}[prefix]
+	service := map[string]string{"AmazonSSM": "ssm", "TrentService": "kms", "ResourceGroupsTaggingAPI_20170126": "tagging"}[prefix]
 	var (
 		in      request
 		out     object
@@ -115,6 +115,7 @@ func (s *Sandbox) handler(action string) func(request) (object, *apiError) {
 		"ResumeSession":               s.resumeSession,
 		"TerminateSession":            s.terminateSession,
 		"DescribeInstanceInformation": s.describeInstances,
+		"GetResources":                s.nameTags,
 		"GenerateDataKey":             s.generateDataKey,
 		"Decrypt":                     s.decryptCall,
 	}[action]

@@ -87,7 +87,7 @@ func (s *Sandbox) describeInstances(in request) (object, *apiError) {
 		}
 		list = append(list, object{
 			"InstanceId": n.ID, "PingStatus": status, "AgentVersion": n.version.String(), "PlatformType": platform,
-			"PlatformName": "Sandbox " + platform, "ComputerName": cmp.Or(n.Tags["Name"], n.ID) + ".sandbox.internal",
+			"PlatformName": "Sandbox " + platform, "ComputerName": n.ID + ".sandbox.internal",
 		})
 	}
 	from, _ := strconv.Atoi(in.NextToken)
@@ -98,4 +98,15 @@ func (s *Sandbox) describeInstances(in request) (object, *apiError) {
 		page["NextToken"] = strconv.Itoa(to)
 	}
 	return page, nil
+}
+
+func (s *Sandbox) nameTags(request) (object, *apiError) {
+	list := []object{}
+	for _, n := range s.order {
+		if name, ok := n.Tags["Name"]; ok {
+			arn := "arn:aws:ec2:" + Region + ":" + Account + ":instance/" + n.ID
+			list = append(list, object{"ResourceARN": arn, "Tags": []object{{"Key": "Name", "Value": name}}})
+		}
+	}
+	return object{"ResourceTagMappingList": list}, nil
 }

@@ -1,0 +1,71 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"io"
+
+	ssmdv1 "github.com/ssmd/ssmd/proto/ssmd/v1"
+)
+
+// result explains the error of a call that can do no harm if repeated.
+func result[T any](ctx context.Context, c *Client, target string, response T, err error) (T, error) {
+	if err != nil {
+		return response, c.failure(ctx, err, target, false)
+	}
+	return response, nil
+}
+
+// Sessions describes the daemon and the caller's sessions.
+func (c *Client) Sessions(ctx context.Context) (*ssmdv1.ListSessionsResponse, error) {
+	response, err := c.rpc.ListSessions(c.outgoing(ctx, ""), &ssmdv1.ListSessionsRequest{})
+	return result(ctx, c, "", response, err)
+}
+
+// CloseSessions retires the caller's sessions to route's target, or to every
+// node if that is empty, and returns their number. Running commands finish
+// unless force is set.
+func (c *Client) CloseSessions(ctx context.Context, route Route, force bool) (int, error) {
+	request := &ssmdv1.CloseSessionsRequest{Target: validText(route.Target), Force: force, Identity: route.identity()}
+	response, err := c.rpc.CloseSessions(c.outgoing(ctx, route.Target), request)
+	return result(ctx, c, route.Target, int(response.GetClosed()), err)
+}
+
+// Shutdown tells the daemon to drain and exit, and does not wait for that.
+func (c *Client) Shutdown(ctx context.Context) error {
+	_, err := c.rpc.Shutdown(c.outgoing(ctx, ""), &ssmdv1.ShutdownRequest{})
+	_, err = result(ctx, c, "", 0, err)
+	return err
+}
+
+// Diagnose walks the path to route's target, or without one to AWS.
+func (c *Client) Diagnose(ctx context.Context, route Route) ([]*ssmdv1.Check, error) {
+	response, err := c.rpc.Diagnose(c.outgoing(ctx, route.Target), &ssmdv1.DiagnoseRequest{Route: route.proto()})
+	return result(ctx, c, route.Target, response.GetChecks(), err)
+}
+
+// TargetQuery chooses managed nodes.
+type TargetQuery struct {
+	// Tags are Key=Value pairs. A node must have every key, with one of the values given for it.
+	Tags []string
+	// SkipNameTags saves the calls that read Name tags.
+	SkipNameTags bool
+}
+
+// Targets lists the managed nodes that route's identity sees.
+func (c *Client) Targets(ctx context.Context, route Route, query TargetQuery) (targets []*ssmdv1.Target, err error) {
+	request := &ssmdv1.ListTargetsRequest{Identity: route.identity(), SkipNameTags: query.SkipNameTags}
+	for _, tag := range query.Tags {
+		request.Tags = append(request.Tags, validText(tag))
+	}
+	stream, err := c.rpc.ListTargets(c.outgoing(ctx, ""), request)
+	for err == nil {
+		var page *ssmdv1.ListTargetsResponse
+		page, err = stream.Recv()
+		targets = append(targets, page.GetTargets()...)
+	}
+	if errors.Is(err, io.EOF) {
+		return targets, nil
+	}
+	return nil, c.failure(ctx, err, "", false)
+}

@@ -1,0 +1,166 @@
+// Package client runs commands and copies files through an ssmd daemon. It is
+// shaped like os/exec:
+//
+//	c, err := client.New(client.Options{})
+//	...
+//	out, err := c.Shell(ctx, client.Route{Target: "i-0123456789abcdef0"}, "uptime").Output()
+//
+// A command that exits with a status other than zero gives an *ExitError. A
+// failure of ssmd or of the path to the node gives an *Error.
+package client
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"fmt"
+	"net"
+	"net/url"
+	"os"
+	"os/exec"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/ssmd/ssmd/internal/address"
+	"github.com/ssmd/ssmd/internal/personal"
+	ssmdv1 "github.com/ssmd/ssmd/proto/ssmd/v1"
+)
+
+// TargetHeader is the metadata key that holds a call's target, percent-encoded,
+// for a load balancer to hash on.
+const TargetHeader = "ssmd-target"
+
+const (
+	streamWindow = 1 << 20
+	chunkSize    = 128 << 10
+)
+
+// Options say which daemon to use. The zero value means the personal daemon of
+// this process's AWS environment, which is started when it is needed.
+type Options struct {
+	// Addr is a shared daemon's "unix:///path" or "host:port".
+	Addr string
+	// TLS and Token are for "host:port". With no TLS, the system's roots are trusted.
+	TLS   *tls.Config
+	Token string
+
+	// Executable starts a personal daemon; ssmd on PATH if empty.
+	Executable string
+	// Env is a personal daemon's environment; this process's if nil.
+	Env []string
+}
+
+// Client is a connection to a daemon. It is safe for concurrent use.
+type Client struct {
+	conn    *grpc.ClientConn
+	rpc     ssmdv1.SsmdServiceClient
+	addr    string
+	token   string
+	dialErr atomic.Pointer[error]
+}
+
+// New returns a client that connects at its first call.
+func New(options Options) (*Client, error) {
+	c := &Client{addr: options.Addr}
+	settings := []grpc.DialOption{
+		grpc.WithStaticStreamWindowSize(streamWindow), grpc.WithStaticConnWindowSize(16 * streamWindow),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(40 << 20)), grpc.WithDisableServiceConfig(),
+		grpc.WithConnectParams(grpc.ConnectParams{
+			Backoff:           backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 2, Jitter: 0.2, MaxDelay: 2 * time.Second},
+			MinConnectTimeout: 20 * time.Second,
+		}),
+	}
+	dial, err := c.localDialer(options)
+	if err != nil {
+		return nil, &Error{Reason: ReasonDaemonUnreachable, Cause: err.Error()}
+	}
+	endpoint := "passthrough:///localhost"
+	if dial != nil {
+		settings = append(settings, grpc.WithTransportCredentials(insecure.NewCredentials()),
+			grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
+				conn, err := dial(ctx)
+				c.dialErr.Store(&err)
+				return conn, err
+			}))
+	} else {
+		endpoint, c.token = "passthrough:///"+options.Addr, options.Token
+		settings = append(settings, grpc.WithTransportCredentials(credentials.NewTLS(options.TLS)),
+			grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 15 * time.Second, Timeout: 10 * time.Second}))
+	}
+	if c.conn, err = grpc.NewClient(endpoint, settings...); err != nil {
+		return nil, &Error{Reason: ReasonDaemonUnreachable, Cause: err.Error()}
+	}
+	c.rpc = ssmdv1.NewSsmdServiceClient(c.conn)
+	return c, nil
+}
+
+// localDialer returns nothing for a TCP address.
+func (c *Client) localDialer(options Options) (dial func(context.Context) (net.Conn, error), err error) {
+	if options.Addr != "" {
+		network, path, err := address.Parse(options.Addr)
+		if network == "unix" {
+			dial = func(ctx context.Context) (net.Conn, error) { return (&net.Dialer{}).DialContext(ctx, network, path) }
+		}
+		return dial, err
+	}
+	executable, err := exec.LookPath(cmp.Or(options.Executable, "ssmd"))
+	if err != nil {
+		return nil, fmt.Errorf("a personal daemon needs the ssmd program: %w", err)
+	}
+	env := options.Env
+	if env == nil {
+		env = os.Environ()
+	}
+	socket, err := personal.Socket(executable, env)
+	c.addr = "unix://" + socket
+	return func(ctx context.Context) (net.Conn, error) { return personal.Dial(ctx, executable, socket, env) }, err
+}
+
+// Close cancels every call in progress.
+func (c *Client) Close() error { return c.conn.Close() }
+
+// outgoing adds a call's headers.
+func (c *Client) outgoing(ctx context.Context, target string) context.Context {
+	if target != "" {
+		ctx = metadata.AppendToOutgoingContext(ctx, TargetHeader, url.PathEscape(target[:min(len(target), 400)]))
+	}
+	if c.token != "" {
+		ctx = metadata.AppendToOutgoingContext(ctx, "authorization", "Bearer "+c.token)
+	}
+	return ctx
+}
+
+// Route says how to reach a node. Only Target is required.
+type Route struct {
+	// Target is a managed node's id, or "name:" and its name.
+	Target string
+	// Profile, Region and RoleARN pick an identity from the daemon's environment.
+	Profile, Region, RoleARN string
+	Document                 string
+	// Reason is recorded by AWS with the session.
+	Reason string
+	Runner ssmdv1.Runner
+	// ConnectTimeout bounds the wait for a ready session; a minute if zero.
+	ConnectTimeout time.Duration
+	// Wait is how long to keep trying a node that is not connected.
+	Wait time.Duration
+}
+
+func (r Route) identity() *ssmdv1.Identity {
+	return &ssmdv1.Identity{Profile: validText(r.Profile), Region: validText(r.Region), RoleArn: validText(r.RoleARN)}
+}
+
+func (r Route) proto() *ssmdv1.Route {
+	return &ssmdv1.Route{
+		Target: validText(r.Target), Identity: r.identity(), Document: validText(r.Document), Reason: validText(r.Reason), Runner: r.Runner,
+		ConnectTimeout: durationpb.New(r.ConnectTimeout), Wait: durationpb.New(r.Wait),
+	}
+}

@@ -1,0 +1,246 @@
+package client
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/ssmd/ssmd/internal/escape"
+	ssmdv1 "github.com/ssmd/ssmd/proto/ssmd/v1"
+)
+
+const (
+	// stdinAhead stays within what the daemon holds, so a signal is never stuck behind data.
+	stdinAhead = 512<<10 - chunkSize
+	// maxMessage is the most that the daemon receives.
+	maxMessage = 4 << 20
+)
+
+// Cmd is a command for a node. It cannot be reused.
+type Cmd struct {
+	Route Route
+	// Line is a script for the node's shell. Args is a program and its exact
+	// arguments. Exactly one is set.
+	Line string
+	Args []string
+	// Env holds NAME=value pairs to add to the session's environment.
+	Env []string
+	Dir string
+	// User, if set, is who to run as, through sudo.
+	User string
+	// Timeout, if set, cancels the command that long after it was sent.
+	Timeout time.Duration
+	// Terminal, if set, gives the command a terminal, whose output all goes to Stdout.
+	Terminal *Size
+
+	// Stdin is empty if nil. Unlike os/exec's, Wait does not wait for a Read
+	// that is still blocked when the command ends.
+	Stdin io.Reader
+	// Stdout and Stderr are written to during Wait, by its goroutine. Nil discards.
+	Stdout, Stderr io.Writer
+
+	client  *Client
+	ctx     context.Context
+	cancel  context.CancelCauseFunc
+	session *ssmdv1.Session
+
+	sending    sync.Mutex
+	stream     ssmdv1.SsmdService_ExecClient
+	stdinTaken atomic.Uint64
+	progress   chan struct{}
+}
+
+// Size is a terminal's size in characters.
+type Size struct {
+	Rows, Cols int
+}
+
+func (s Size) proto() *ssmdv1.TerminalSize {
+	return &ssmdv1.TerminalSize{Rows: uint32(max(s.Rows, 0)), Cols: uint32(max(s.Cols, 0))}
+}
+
+// Command prepares a program with exact arguments. Ending ctx cancels it.
+func (c *Client) Command(ctx context.Context, route Route, name string, args ...string) *Cmd {
+	return &Cmd{client: c, ctx: ctx, Route: route, Args: append([]string{name}, args...)}
+}
+
+// Shell prepares a script for the node's shell. Ending ctx cancels it.
+func (c *Client) Shell(ctx context.Context, route Route, line string) *Cmd {
+	return &Cmd{client: c, ctx: ctx, Route: route, Line: line}
+}
+
+func (c *Cmd) startMessage() *ssmdv1.ExecRequest {
+	command := &ssmdv1.Command{
+		Line: c.Line, Argv: slices.Clone(c.Args), Env: slices.Clone(c.Env), Cwd: c.Dir, User: validText(c.User), Timeout: durationpb.New(c.Timeout),
+	}
+	command.Escaped = escape.IfNeeded(append(escape.Each(command.Argv, command.Env), &command.Line, &command.Cwd)...)
+	start := &ssmdv1.ExecStart{Route: c.Route.proto(), Command: command, NoStdin: c.Stdin == nil, ReportStdin: true}
+	if c.Terminal != nil {
+		start.Terminal = c.Terminal.proto()
+	}
+	return &ssmdv1.ExecRequest{Message: &ssmdv1.ExecRequest_Start{Start: start}}
+}
+
+// Start returns once the command has been sent to the node. Wait must follow.
+func (c *Cmd) Start() (err error) {
+	if c.cancel != nil {
+		return errors.New("the command has been started already")
+	}
+	c.ctx, c.cancel = context.WithCancelCause(c.ctx)
+	defer func() {
+		if err != nil {
+			c.cancel(nil)
+		}
+	}()
+	start := c.startMessage()
+	if proto.Size(start) > maxMessage {
+		return &Error{Reason: "COMMAND_TOO_LARGE", Cause: "the command is over the limit of 1 MiB", Hint: "send a long script through stdin instead"}
+	}
+	stream, err := c.client.rpc.Exec(c.client.outgoing(c.ctx, c.Route.Target))
+	if err != nil {
+		return c.client.failure(c.ctx, err, c.Route.Target, false)
+	}
+	_ = stream.Send(start) // its failure shows in Recv
+	first, err := stream.Recv()
+	if err != nil {
+		return c.client.failure(c.ctx, err, c.Route.Target, true)
+	}
+	c.sending.Lock()
+	c.stream, c.session, c.progress = stream, first.GetStarted(), make(chan struct{}, 1)
+	c.sending.Unlock()
+	if c.Stdin != nil {
+		go c.copyStdin()
+	}
+	return nil
+}
+
+// Session describes the session that the command was sent on, once it has been.
+func (c *Cmd) Session() *ssmdv1.Session { return c.session }
+
+var errNotRunning = errors.New("the command is not running")
+
+func (c *Cmd) send(request *ssmdv1.ExecRequest) error {
+	c.sending.Lock()
+	defer c.sending.Unlock()
+	if c.stream == nil || c.stream.Send(request) != nil {
+		return errNotRunning
+	}
+	return nil
+}
+
+func (c *Cmd) copyStdin() {
+	buffer := make([]byte, chunkSize)
+	for sent := uint64(0); ; {
+		for sent-c.stdinTaken.Load() > stdinAhead {
+			select {
+			case <-c.progress:
+			case <-c.ctx.Done():
+				return
+			}
+		}
+		n, err := c.Stdin.Read(buffer)
+		if sent += uint64(n); n > 0 && c.send(&ssmdv1.ExecRequest{Message: &ssmdv1.ExecRequest_Stdin{Stdin: bytes.Clone(buffer[:n])}}) != nil {
+			return
+		}
+		if errors.Is(err, io.EOF) {
+			_ = c.send(&ssmdv1.ExecRequest{Message: &ssmdv1.ExecRequest_CloseStdin{CloseStdin: true}})
+			return
+		} else if err != nil { // the command must not take half of its input for the whole
+			c.cancel(localError("reading stdin", err))
+			return
+		}
+	}
+}
+
+// Signal sends HUP, INT, QUIT, KILL, TERM, USR1 or USR2 to the command's process group.
+func (c *Cmd) Signal(name string) error {
+	return c.send(&ssmdv1.ExecRequest{Message: &ssmdv1.ExecRequest_Signal{Signal: name}})
+}
+
+// Resize changes the size of the command's terminal.
+func (c *Cmd) Resize(size Size) error {
+	return c.send(&ssmdv1.ExecRequest{Message: &ssmdv1.ExecRequest_Resize{Resize: size.proto()}})
+}
+
+// Wait copies the output and returns nil, an *ExitError or an *Error.
+func (c *Cmd) Wait() error {
+	if c.stream == nil {
+		return errNotRunning
+	}
+	defer c.cancel(nil)
+	for {
+		response, err := c.stream.Recv()
+		if err != nil {
+			return c.client.failure(c.ctx, err, c.Route.Target, true)
+		}
+		switch message := response.GetMessage().(type) {
+		case *ssmdv1.ExecResponse_Stdout:
+			err = write(c.Stdout, message.Stdout)
+		case *ssmdv1.ExecResponse_Stderr:
+			err = write(c.Stderr, message.Stderr)
+		case *ssmdv1.ExecResponse_StdinTaken:
+			c.stdinTaken.Store(message.StdinTaken)
+			select {
+			case c.progress <- struct{}{}:
+			default:
+			}
+		case *ssmdv1.ExecResponse_Exit:
+			if message.Exit.GetStatus() == 0 {
+				return nil
+			}
+			return &ExitError{Status: message.Exit.GetStatus(), Signal: int(message.Exit.GetSignal())}
+		}
+		if err != nil {
+			c.cancel(localError("writing the output", err))
+			return c.client.failure(c.ctx, err, c.Route.Target, true)
+		}
+	}
+}
+
+func write(w io.Writer, data []byte) (err error) {
+	if w != nil {
+		_, err = w.Write(data)
+	}
+	return err
+}
+
+// Run is Start and then Wait.
+func (c *Cmd) Run() error {
+	if err := c.Start(); err != nil {
+		return err
+	}
+	return c.Wait()
+}
+
+// Output runs the command and returns its stdout, even beside an error.
+func (c *Cmd) Output() ([]byte, error) {
+	if c.Stdout != nil {
+		return nil, errors.New("the command's Stdout is set already")
+	}
+	var stdout bytes.Buffer
+	var stderr prefix
+	if c.Stdout = &stdout; c.Stderr == nil {
+		c.Stderr = &stderr
+	}
+	err := c.Run()
+	if exit, ok := errors.AsType[*ExitError](err); ok {
+		exit.Stderr = stderr
+	}
+	return stdout.Bytes(), err
+}
+
+// prefix keeps the first 64 KiB that are written to it.
+type prefix []byte
+
+func (p *prefix) Write(data []byte) (int, error) {
+	*p = append(*p, data[:min(len(data), 64<<10-len(*p))]...)
+	return len(data), nil
+}

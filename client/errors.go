@@ -1,0 +1,117 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"google.golang.org/grpc/status"
+
+	ssmdv1 "github.com/ssmd/ssmd/proto/ssmd/v1"
+)
+
+// Reasons that the client gives by itself, or that callers often look for.
+// docs/troubleshooting.md lists all.
+const (
+	ReasonDaemonUnreachable = "DAEMON_UNREACHABLE"
+	ReasonDaemonLost        = "DAEMON_LOST"
+	ReasonLocalFile         = "LOCAL_FILE"
+	ReasonTimeout           = "TIMEOUT"
+	ReasonCancelled         = "CANCELLED"
+)
+
+// Error is a failure of ssmd or of the path to a node.
+type Error struct {
+	// Reason is stable, such as "TARGET_NOT_CONNECTED".
+	Reason string `json:"reason"`
+	Target string `json:"target,omitempty"`
+	// Phase and State say where a session stood.
+	Phase string `json:"phase,omitempty"`
+	State string `json:"state,omitempty"`
+	// MayHaveStarted is false only if the request is known to have had no effect.
+	MayHaveStarted bool   `json:"may_have_started"`
+	Cause          string `json:"cause"`
+	// Hint says what to try.
+	Hint string `json:"hint,omitempty"`
+	// LastOutput is the end of what the node's terminal showed, fit to print.
+	LastOutput string `json:"last_output,omitempty"`
+
+	wrapped error
+}
+
+func (e *Error) Error() string {
+	text := e.Cause
+	if e.Target != "" {
+		text = e.Target + ": " + text
+	}
+	if e.MayHaveStarted && e.Reason != ReasonTimeout && e.Reason != ReasonCancelled {
+		text += "; the command may have run"
+	}
+	if where := strings.TrimSpace(e.Phase + " " + e.State); where != "" {
+		return fmt.Sprintf("%s (%s in %s)", text, e.Reason, where)
+	}
+	return fmt.Sprintf("%s (%s)", text, e.Reason)
+}
+
+// Unwrap returns the context's or the local file's error, if that was the cause.
+func (e *Error) Unwrap() error { return e.wrapped }
+
+// ExitError reports a command that ran and ended with a status other than zero.
+type ExitError struct {
+	// Status is the exit status, or 128 plus the number of the signal.
+	Status int64
+	// Signal is the number of the signal that ended it, if the node can tell.
+	Signal int
+	// Stderr holds the start of the command's stderr, if Output collected it.
+	Stderr []byte
+}
+
+func (e *ExitError) Error() string {
+	if e.Signal != 0 {
+		return fmt.Sprintf("ended by signal %d", e.Signal)
+	}
+	return fmt.Sprintf("exit status %d", e.Status)
+}
+
+// failure explains a call's error. sent says whether the request may have reached the daemon.
+func (c *Client) failure(ctx context.Context, err error, target string, sent bool) *Error {
+	state := status.Convert(err)
+	for _, detail := range state.Details() {
+		if f, ok := detail.(*ssmdv1.Failure); ok && ctx.Err() == nil {
+			return &Error{
+				Reason: f.GetReason(), Target: f.GetTarget(), Phase: f.GetPhase(), State: f.GetState(),
+				MayHaveStarted: f.GetMayHaveStarted(), Cause: f.GetCause(), Hint: f.GetHint(), LastOutput: f.GetLastOutput(),
+			}
+		}
+	}
+	e := &Error{Target: validText(target), MayHaveStarted: sent, wrapped: context.Cause(ctx)}
+	said := strings.TrimPrefix(state.Message(), "connection error: desc = ")
+	if dialErr := c.dialErr.Load(); dialErr != nil && *dialErr != nil && !sent {
+		said = (*dialErr).Error()
+	}
+	local, isLocal := errors.AsType[*Error](e.wrapped)
+	switch {
+	case isLocal:
+		e.Reason, e.Cause, e.Hint, e.wrapped = local.Reason, local.Cause, local.Hint, local.wrapped
+	case errors.Is(ctx.Err(), context.DeadlineExceeded):
+		e.Reason, e.Cause = ReasonTimeout, "the caller's deadline passed"
+	case ctx.Err() != nil:
+		e.Reason, e.Cause = ReasonCancelled, "the request was cancelled"
+	case errors.Is(err, io.EOF):
+		e.Reason, e.Cause = ReasonDaemonLost, "the daemon ended the call without a result"
+	case sent:
+		e.Reason, e.Cause, e.Hint = ReasonDaemonLost, "the call to the daemon broke off: "+said, "look in the daemon's log"
+	default:
+		e.Reason, e.Cause = ReasonDaemonUnreachable, fmt.Sprintf("no daemon answers at %s: %s", c.addr, said)
+		e.Hint = "check that it runs, the address, and for TCP the certificates"
+	}
+	return e
+}
+
+func localError(doing string, err error) *Error {
+	return &Error{Reason: ReasonLocalFile, Cause: doing + ": " + err.Error(), wrapped: err}
+}
+
+func validText(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }

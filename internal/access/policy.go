@@ -1,0 +1,143 @@
+// Package access decides who a caller is and what it may do.
+package access
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"sync/atomic"
+)
+
+const defaultMaxOperations = 256
+
+// Grant names a caller, how to recognise it, and what it may do.
+type Grant struct {
+	Name string `yaml:"name"`
+	// Certificate is a client certificate's common name, DNS name or URI.
+	Certificate string `yaml:"certificate"`
+	TokenSHA256 string `yaml:"token_sha256"`
+	UnixUser    string `yaml:"unix_user"`
+	// MaxOperations caps the caller's calls in progress; 256 if zero.
+	MaxOperations int    `yaml:"max_operations"`
+	Allow         []Rule `yaml:"allow"`
+}
+
+// Rule allows a request that matches all of its lists. In a pattern, * stands
+// for any text. A list that is left out allows only requests that leave its
+// field empty, except Regions, which then allows any.
+type Rule struct {
+	Methods []string `yaml:"methods"`
+	// Nodes are ids, or "tag:Key=Value".
+	Nodes     []string `yaml:"nodes"`
+	Regions   []string `yaml:"regions"`
+	Profiles  []string `yaml:"profiles"`
+	Roles     []string `yaml:"roles"`
+	Documents []string `yaml:"documents"`
+	Buckets   []string `yaml:"buckets"`
+	Users     []string `yaml:"users"`
+}
+
+// Request is what a caller wants. A field that is nil is not at stake.
+type Request struct {
+	Method                string
+	Region, Profile, Role *string
+	Document, User, Node  *string
+	Bucket                *string
+	// HasTag reports whether Node has a tag, given as Key=Value.
+	HasTag func(tag string) bool
+}
+
+// Caller is an authenticated client.
+type Caller struct {
+	Name string
+	// Owner is the daemon's own user, who needs no policy.
+	Owner bool
+
+	grant  Grant
+	active atomic.Int64
+}
+
+// Check returns why a request is denied, or nil.
+func (c *Caller) Check(request Request) error {
+	if c.Owner {
+		return nil
+	}
+	// Of all the rules, the one that came closest has the most telling objection.
+	objection, closest := fmt.Sprintf("call %s", request.Method), 0
+	for _, rule := range c.grant.Allow {
+		problem, passed := rule.object(request)
+		if problem == "" {
+			return nil
+		}
+		if passed > closest {
+			objection, closest = problem, passed
+		}
+	}
+	return fmt.Errorf("the daemon's policy does not let %s %s", c.Name, objection)
+}
+
+func (r Rule) object(request Request) (problem string, passed int) {
+	if !matchAny(r.Methods, request.Method) {
+		return "call " + request.Method, 0
+	}
+	if len(r.Regions) == 0 {
+		request.Region = nil
+	}
+	fields := []struct {
+		name     string
+		patterns []string
+		value    *string
+	}{
+		{"region", r.Regions, request.Region}, {"profile", r.Profiles, request.Profile}, {"role", r.Roles, request.Role},
+		{"document", r.Documents, request.Document}, {"user", r.Users, request.User}, {"bucket", r.Buckets, request.Bucket},
+	}
+	for i, field := range fields {
+		switch {
+		case field.value == nil, *field.value == "" && len(field.patterns) == 0, matchAny(field.patterns, *field.value):
+		case *field.value == "":
+			return fmt.Sprintf("call %s without a %s", request.Method, field.name), i + 1
+		default:
+			return fmt.Sprintf("call %s with the %s %.100q", request.Method, field.name, *field.value), i + 1
+		}
+	}
+	if request.Node != nil && !slices.ContainsFunc(r.Nodes, func(pattern string) bool {
+		if tag, ok := strings.CutPrefix(pattern, "tag:"); ok {
+			return request.HasTag(tag)
+		}
+		return match(pattern, *request.Node)
+	}) {
+		return fmt.Sprintf("call %s on the node %s", request.Method, *request.Node), len(fields) + 1
+	}
+	return "", 0
+}
+
+func matchAny(patterns []string, text string) bool {
+	return slices.ContainsFunc(patterns, func(pattern string) bool { return match(pattern, text) })
+}
+
+// match is not path.Match, as * must cross the slashes of an ARN.
+func match(pattern, text string) bool {
+	parts := strings.Split(pattern, "*")
+	text, ok := strings.CutPrefix(text, parts[0])
+	if !ok || len(parts) == 1 {
+		return ok && text == ""
+	}
+	for _, part := range parts[1 : len(parts)-1] {
+		if _, text, ok = strings.Cut(text, part); !ok {
+			return false
+		}
+	}
+	return strings.HasSuffix(text, parts[len(parts)-1])
+}
+
+// Enter counts a call against the caller's limit. Unless it fails, Leave must follow.
+func (c *Caller) Enter() error {
+	if active := c.active.Add(1); !c.Owner && active > int64(c.grant.MaxOperations) {
+		c.Leave()
+		return fmt.Errorf("%s has %d calls in progress, which is its limit", c.Name, c.grant.MaxOperations)
+	}
+	return nil
+}
+
+// Leave ends what Enter began.
+func (c *Caller) Leave() { c.active.Add(-1) }

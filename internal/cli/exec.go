@@ -1,0 +1,224 @@
+package cli
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"time"
+	"unicode/utf8"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ssmd/ssmd/client"
+	ssmdv1 "github.com/ssmd/ssmd/proto/ssmd/v1"
+)
+
+type execOptions struct {
+	common
+	fleet             fleetOptions
+	words             []string
+	timeout           time.Duration
+	env               []string
+	dir, user         string
+	noStdin, terminal bool
+	resultFD          int
+}
+
+func execCommand() *cobra.Command {
+	var o execOptions
+	cmd := &cobra.Command{
+		Use:   "exec [flags] TARGET [--] COMMAND [ARG...]",
+		Short: "Run a command on a node",
+		Long: "Run a command on a node. One word is a line for the node's shell; several are a\n" +
+			"program and its exact arguments. stdin is forwarded.\n\n" +
+			"The exit status is the command's own, 128+n for a signal, 124 for --timeout, and\n" +
+			"255 if ssmd or the path to the node failed.",
+		Example: "  ssmd exec i-0123456789abcdef0 'df -h | grep /var'\n" +
+			"  ssmd exec name:web-1 --user root -- systemctl restart nginx\n" +
+			"  ssmd exec --tag Env=prod uptime",
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			if o.words = args; !o.fleet.chosen() && len(args) > 0 {
+				o.route.Target = args[0]
+				if o.words, err = flagsAfterTarget(cmd, args[1:]); err != nil {
+					return err
+				}
+			}
+			if len(o.words) == 0 {
+				return fmt.Errorf("too few arguments; usage: %s", cmd.UseLine())
+			}
+			if err := o.fleet.validate(cmd, o.route.Target); err != nil {
+				return err
+			}
+			return o.run()
+		},
+	}
+	flags := cmd.Flags()
+	flags.SetInterspersed(false)
+	flags.Var((*durationFlag)(&o.timeout), "timeout", "cancel the command after this long")
+	flags.StringArrayVar(&o.env, "env", nil, "set `NAME=value`, or pass on the local NAME; may be repeated")
+	flags.StringVar(&o.dir, "cwd", "", "run in this `folder`")
+	flags.StringVar(&o.user, "user", "", "run as this user, through sudo")
+	flags.BoolVarP(&o.noStdin, "no-stdin", "n", false, "give the command an empty stdin")
+	flags.BoolVarP(&o.terminal, "tty", "t", false, "give the command a terminal")
+	flags.IntVar(&o.resultFD, "result-fd", 0, "write the outcome as JSON to this `descriptor`")
+	o.fleet.addFlags(flags)
+	o.addRouteFlags(flags)
+	return cmd
+}
+
+func (o *execOptions) run() error {
+	for i, pair := range o.env { // a bare name keeps a secret off the command line
+		if value, ok := os.LookupEnv(pair); ok && !strings.Contains(pair, "=") {
+			o.env[i] += "=" + value
+		}
+	}
+	resultFile, err := openResultFD(o.resultFD)
+	if err != nil {
+		return err
+	}
+	if o.fleet.chosen() {
+		return o.runOnFleet()
+	}
+	result, err := o.runOnNode()
+	if resultFile != nil {
+		brief := result
+		brief.output = nil
+		_ = printJSON(resultFile, brief) // the exit status still tells
+	}
+	if o.json {
+		if printErr := printJSON(os.Stdout, result); err == nil {
+			err = printErr
+		}
+	}
+	return err
+}
+
+func openResultFD(fd int) (*os.File, error) {
+	var stat syscall.Stat_t
+	if fd == 0 {
+		return nil, nil //nolint:nilnil // none was asked for
+	}
+	if _, err := syscall.Write(fd, nil); err != nil || syscall.Fstat(fd, &stat) != nil {
+		return nil, fmt.Errorf("--result-fd %d is not open for writing", fd)
+	}
+	return os.NewFile(uintptr(fd), "result"), nil
+}
+
+func (o *execOptions) command(ctx context.Context, c *client.Client, target string) *client.Cmd {
+	cmd := c.Command(ctx, o.route, o.words[0], o.words[1:]...)
+	if len(o.words) == 1 {
+		cmd = c.Shell(ctx, o.route, o.words[0])
+	}
+	cmd.Route.Target, cmd.Env, cmd.Dir, cmd.User, cmd.Timeout = target, o.env, o.dir, o.user, o.timeout
+	return cmd
+}
+
+func (o *execOptions) runOnNode() (execResult, error) {
+	began := time.Now()
+	c, err := o.connect()
+	if err != nil {
+		return newExecResult(o.route.Target, nil, began, err), err
+	}
+	defer c.Close()
+	var running atomic.Pointer[client.Cmd]
+	ctx, stop := interruptible(func() bool { return running.Load() != nil && running.Load().Signal("INT") == nil })
+	defer stop()
+
+	cmd := o.command(ctx, c, o.route.Target)
+	var stdout, stderr bytes.Buffer
+	if cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr; o.json {
+		cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	}
+	if !o.noStdin {
+		cmd.Stdin = os.Stdin
+	}
+	if o.terminal {
+		askForTerminal(cmd)
+	}
+	running.Store(cmd)
+	if err = cmd.Start(); err == nil {
+		if o.verbose {
+			describeSession(os.Stderr, cmd.Session(), time.Since(began))
+		}
+		restore := attachTerminal(cmd)
+		err = cmd.Wait()
+		restore()
+	}
+	result := newExecResult(o.route.Target, cmd.Session(), began, err)
+	result.output = newOutput(stdout.Bytes(), stderr.Bytes())
+	if o.verbose && result.Status != nil {
+		say(os.Stderr, "status %d after %v", *result.Status, time.Since(began).Round(time.Millisecond))
+	}
+	return result, err
+}
+
+func describeSession(w io.Writer, s *ssmdv1.Session, waited time.Duration) {
+	kind := "reused"
+	if !s.GetReused() {
+		var steps []string
+		for _, step := range s.GetSteps() {
+			steps = append(steps, fmt.Sprint(step.GetState(), " ", step.GetSpent().AsDuration().Round(time.Millisecond)))
+		}
+		kind = "new (" + strings.Join(steps, ", ") + ")"
+	}
+	say(w, "%s in %s, as %s\nsession %s: %s\nsent after %v to the %s runner, as %s on %s", s.GetTarget(), s.GetRegion(), s.GetIdentity(),
+		s.GetId(), kind, waited.Round(time.Millisecond), runnerName(s.GetRunner()), s.GetUser(), s.GetOs())
+}
+
+// execResult is what --json and --result-fd print. It has a status or an error, never both.
+type execResult struct {
+	Target  string        `json:"target"`
+	Status  *int64        `json:"status,omitempty"`
+	Signal  int           `json:"signal,omitempty"`
+	Error   *client.Error `json:"error,omitempty"`
+	Session string        `json:"session,omitempty"`
+	Seconds float64       `json:"seconds"`
+	*output
+}
+
+// output holds each stream as text, or in base64 if it is not UTF-8.
+type output struct {
+	Stdout       *string `json:"stdout,omitempty"`
+	Stderr       *string `json:"stderr,omitempty"`
+	StdoutBase64 []byte  `json:"stdout_base64,omitempty"`
+	StderrBase64 []byte  `json:"stderr_base64,omitempty"`
+}
+
+func newOutput(stdout, stderr []byte) *output {
+	o := &output{StdoutBase64: stdout, StderrBase64: stderr}
+	if utf8.Valid(stdout) {
+		o.Stdout, o.StdoutBase64 = new(string(stdout)), nil
+	}
+	if utf8.Valid(stderr) {
+		o.Stderr, o.StderrBase64 = new(string(stderr)), nil
+	}
+	return o
+}
+
+func newExecResult(target string, session *ssmdv1.Session, began time.Time, err error) execResult {
+	result := execResult{Target: target, Session: session.GetId(), Seconds: secondsSince(began)}
+	if exit, ok := errors.AsType[*client.ExitError](err); ok {
+		result.Status, result.Signal = &exit.Status, exit.Signal
+	} else if result.Error = asFailure(err); err == nil {
+		result.Status = new(int64(0))
+	}
+	return result
+}
+
+func secondsSince(began time.Time) float64 {
+	return time.Since(began).Round(time.Millisecond).Seconds()
+}
+
+func asFailure(err error) *client.Error {
+	failure, ok := errors.AsType[*client.Error](err)
+	if err != nil && !ok {
+		failure = &client.Error{Reason: "INVALID_ARGUMENT", Cause: err.Error()}
+	}
+	return failure
+}

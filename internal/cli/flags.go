@@ -1,0 +1,163 @@
+package cli
+
+import (
+	"cmp"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/ssmd/ssmd/client"
+	"github.com/ssmd/ssmd/internal/textfile"
+	ssmdv1 "github.com/ssmd/ssmd/proto/ssmd/v1"
+)
+
+// common holds the flags that most commands share.
+type common struct {
+	route         client.Route
+	addr          string
+	json, verbose bool
+}
+
+// addDaemonFlags is for commands that speak only to a daemon.
+func (c *common) addDaemonFlags(flags *pflag.FlagSet) {
+	flags.SortFlags = false
+	flags.StringVar(&c.addr, "addr", "", "use the shared daemon at this `address`, unix:///path or host:port (default $SSMD_ADDR)")
+	flags.BoolVar(&c.json, "json", false, "print the result as JSON")
+	flags.BoolVarP(&c.verbose, "verbose", "v", false, "say more on stderr")
+}
+
+func (c *common) addIdentityFlags(flags *pflag.FlagSet) {
+	flags.StringVar(&c.route.Profile, "profile", "", "use this AWS profile")
+	flags.StringVar(&c.route.Region, "region", "", "use this AWS region")
+	flags.StringVar(&c.route.RoleARN, "role-arn", "", "assume this role first")
+	c.addDaemonFlags(flags)
+}
+
+// addRouteFlags is for commands that open sessions.
+func (c *common) addRouteFlags(flags *pflag.FlagSet) {
+	flags.StringVar(&c.route.Document, "document", "", "start sessions with this session document")
+	flags.StringVar(&c.route.Reason, "reason", "", "give AWS this reason for the session")
+	flags.Var((*runnerFlag)(&c.route.Runner), "runner", "what serves the session on the node: auto, python or sh")
+	flags.Var((*durationFlag)(&c.route.ConnectTimeout), "connect-timeout", "give up if no session is ready in this time (default 60s)")
+	flags.Var((*durationFlag)(&c.route.Wait), "wait", "keep trying for this long if the node is not connected")
+	c.addIdentityFlags(flags)
+}
+
+func (c *common) address() string { return cmp.Or(c.addr, os.Getenv("SSMD_ADDR")) }
+
+func (c *common) connect() (*client.Client, error) {
+	options := client.Options{Addr: c.address()}
+	var err error
+	switch {
+	case options.Addr == "":
+		options.Executable, err = os.Executable()
+	case !strings.HasPrefix(options.Addr, "unix:"):
+		options.TLS, options.Token, err = remoteCredentials()
+	}
+	if err != nil {
+		return nil, err
+	}
+	return client.New(options)
+}
+
+// remoteCredentials come from files, so that no secret is on a command line.
+func remoteCredentials() (config *tls.Config, token string, err error) {
+	config, token = &tls.Config{}, os.Getenv("SSMD_TOKEN")
+	if path := os.Getenv("SSMD_TOKEN_FILE"); path != "" {
+		data, err := os.ReadFile(path)
+		if err != nil {
+			return nil, "", fmt.Errorf("SSMD_TOKEN_FILE: %w", err)
+		}
+		token = textfile.Decode(data)
+	}
+	if token = strings.TrimSpace(token); strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }) {
+		return nil, "", errors.New("the token must be one word of ASCII")
+	}
+	if path := os.Getenv("SSMD_TLS_CA"); path != "" {
+		data, err := os.ReadFile(path)
+		if config.RootCAs = x509.NewCertPool(); err == nil && !config.RootCAs.AppendCertsFromPEM(data) {
+			err = fmt.Errorf("%s holds no certificate", path)
+		}
+		if err != nil {
+			return nil, "", fmt.Errorf("SSMD_TLS_CA: %w", err)
+		}
+	}
+	if cert := os.Getenv("SSMD_TLS_CERT"); cert != "" {
+		pair, err := tls.LoadX509KeyPair(cert, cmp.Or(os.Getenv("SSMD_TLS_KEY"), cert))
+		if err != nil {
+			return nil, "", fmt.Errorf("SSMD_TLS_CERT and SSMD_TLS_KEY: %w", err)
+		}
+		config.Certificates = []tls.Certificate{pair}
+	}
+	return config, token, nil
+}
+
+// durationFlag also takes a bare number, as seconds.
+type durationFlag time.Duration
+
+func (d *durationFlag) Type() string { return "duration" }
+
+func (d *durationFlag) String() string {
+	if *d == 0 {
+		return "0"
+	}
+	return time.Duration(*d).String()
+}
+
+func (d *durationFlag) Set(text string) error {
+	if _, err := strconv.ParseFloat(text, 64); err == nil {
+		text += "s"
+	}
+	value, err := time.ParseDuration(text)
+	if err != nil || value < 0 {
+		return errors.New("expected a time such as 30s, 5m or 1h")
+	}
+	*d = durationFlag(value)
+	return nil
+}
+
+type runnerFlag ssmdv1.Runner
+
+func (r *runnerFlag) Type() string   { return "name" }
+func (r *runnerFlag) String() string { return runnerName(ssmdv1.Runner(*r)) }
+
+func (r *runnerFlag) Set(text string) error {
+	runner, ok := map[string]ssmdv1.Runner{
+		"auto": ssmdv1.Runner_RUNNER_UNSPECIFIED, "python": ssmdv1.Runner_RUNNER_PYTHON, "sh": ssmdv1.Runner_RUNNER_SH,
+	}[text]
+	if !ok {
+		return errors.New("expected auto, python or sh")
+	}
+	*r = runnerFlag(runner)
+	return nil
+}
+
+func runnerName(runner ssmdv1.Runner) string {
+	if runner == ssmdv1.Runner_RUNNER_UNSPECIFIED {
+		return ""
+	}
+	return strings.ToLower(strings.TrimPrefix(runner.String(), "RUNNER_"))
+}
+
+// flagsAfterTarget parses the flags between TARGET and a command, for a
+// cobra command that stops at its first argument, and returns the command.
+func flagsAfterTarget(cmd *cobra.Command, rest []string) ([]string, error) {
+	if cmd.ArgsLenAtDash() >= 0 {
+		return rest, nil
+	}
+	if err := cmd.Flags().Parse(rest); err != nil {
+		return nil, usageError(cmd, err)
+	}
+	if help, _ := cmd.Flags().GetBool("help"); help {
+		return nil, pflag.ErrHelp
+	}
+	return cmd.Flags().Args(), nil
+}

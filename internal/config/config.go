@@ -1,0 +1,76 @@
+// Package config reads the daemon's YAML file.
+package config
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"reflect"
+	"time"
+
+	"go.uber.org/zap/zapcore"
+
+	"github.com/ssmd/ssmd/internal/access"
+	"github.com/ssmd/ssmd/internal/audit"
+	"github.com/ssmd/ssmd/internal/textfile"
+)
+
+// Config is the daemon's settings. docs/daemon.md describes each key.
+type Config struct {
+	Listen []string        `yaml:"listen"`
+	TLS    access.TLSFiles `yaml:"tls"`
+	// HTTP is the address for /metrics, /readyz and /healthz.
+	HTTP         string         `yaml:"http"`
+	StateDir     string         `yaml:"state_dir"`
+	LogLevel     zapcore.Level  `yaml:"log_level"`
+	DrainDelay   time.Duration  `yaml:"drain_delay"`
+	DrainTimeout time.Duration  `yaml:"drain_timeout"`
+	Pool         Pool           `yaml:"pool"`
+	Audit        audit.Config   `yaml:"audit"`
+	Callers      []access.Grant `yaml:"callers"`
+}
+
+// Pool holds the settings of session.Config that users may change.
+type Pool struct {
+	MaxPerNode   int           `yaml:"max_per_node"`
+	MaxSessions  int           `yaml:"max_sessions"`
+	MaxQueue     int           `yaml:"max_queue"`
+	IdleTimeout  time.Duration `yaml:"idle_timeout"`
+	MaxAge       time.Duration `yaml:"max_age"`
+	ShellTimeout time.Duration `yaml:"shell_timeout"`
+	QuotaShare   float64       `yaml:"quota_share"`
+}
+
+// Load reads and checks a file, or only the defaults if path is empty.
+// Addresses in listen replace the file's.
+func Load(path string, listen []string) (Config, error) {
+	var c Config
+	d := &decoder{file: path, lines: map[string]int{}}
+	if path != "" {
+		data, err := os.ReadFile(path)
+		if err != nil {
+			return c, err
+		}
+		root, err := d.parse(textfile.Decode(data))
+		if err != nil {
+			return c, err
+		}
+		if d.decode(root, reflect.ValueOf(&c).Elem(), ""); d.err() != nil {
+			return c, d.err()
+		}
+		for _, file := range []*string{&c.TLS.Cert, &c.TLS.Key, &c.TLS.ClientCA, &c.StateDir, &c.Audit.File} {
+			if *file != "" && *file != "-" && *file != "off" && !filepath.IsAbs(*file) {
+				*file = filepath.Join(filepath.Dir(path), *file)
+			}
+		}
+	}
+	if len(listen) > 0 {
+		c.Listen = listen
+		for i := range listen {
+			delete(d.lines, fmt.Sprintf("listen[%d]", i))
+		}
+		delete(d.lines, "listen")
+	}
+	c.validate(d)
+	return c, d.err()
+}

@@ -1,0 +1,210 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+
+	"go.uber.org/zap/zapcore"
+	"go.yaml.in/yaml/v3"
+)
+
+// decoder fills a struct from YAML. Unlike the library's, it keeps each key's
+// line for later checks, and speaks of keys and not of Go types.
+type decoder struct {
+	file     string
+	lines    map[string]int // by a key's path
+	problems []error
+}
+
+func (d *decoder) err() error { return errors.Join(d.problems...) }
+
+// report places a problem at key, or at the nearest key above it that the file has.
+func (d *decoder) report(key, format string, args ...any) {
+	at := key
+	for d.lines[at] == 0 && at != "" {
+		at = at[:max(0, strings.LastIndexAny(at, ".["))]
+	}
+	text := fmt.Sprintf(format, args...)
+	if key != "" {
+		text = key + ": " + text
+	}
+	if line := d.lines[at]; line > 0 {
+		text = fmt.Sprintf("%s:%d: %s", d.file, line, text)
+	}
+	d.problems = append(d.problems, errors.New(text))
+}
+
+func (d *decoder) parse(text string) (*yaml.Node, error) {
+	lines := strings.Split(text, "\n")
+	for i, line := range lines { // YAML rejects a tab even on an empty line
+		lines[i] = strings.TrimRight(line, " \t")
+	}
+	documents := yaml.NewDecoder(strings.NewReader(strings.Join(lines, "\n")))
+	root := &yaml.Node{}
+	for {
+		var document yaml.Node
+		err := documents.Decode(&document)
+		switch {
+		case errors.Is(err, io.EOF):
+			return root, nil
+		case err != nil:
+			problem := strings.TrimPrefix(err.Error(), "yaml: ")
+			if rest, ok := strings.CutPrefix(problem, "line "); ok {
+				return nil, fmt.Errorf("%s:%s", d.file, rest)
+			}
+			return nil, fmt.Errorf("%s: %s", d.file, problem)
+		case document.Content[0].Tag == "!!null":
+		case root.Kind != 0:
+			return nil, fmt.Errorf("%s:%d: the file has a second document", d.file, document.Line)
+		default:
+			root = document.Content[0]
+		}
+	}
+}
+
+func (d *decoder) decode(node *yaml.Node, into reflect.Value, key string) {
+	if d.lines[key] == 0 && key != "" {
+		d.lines[key] = node.Line
+	}
+	if node.Kind == yaml.AliasNode {
+		node = node.Alias
+	}
+	switch {
+	case node.Kind == 0 || node.Tag == "!!null":
+	case into.Kind() == reflect.Struct:
+		d.decodeKeys(node, into, key)
+	case into.Kind() == reflect.Slice:
+		items := node.Content
+		if node.Kind != yaml.SequenceNode { // one item needs no brackets
+			items = []*yaml.Node{node}
+		}
+		into.Set(reflect.MakeSlice(into.Type(), len(items), len(items)))
+		for i, item := range items {
+			d.decode(item, into.Index(i), fmt.Sprintf("%s[%d]", key, i))
+		}
+	case node.Kind != yaml.ScalarNode || node.Decode(into.Addr().Interface()) != nil || isFraction(node, into):
+		d.report(key, "expected %s", expected(into.Interface()))
+	case into.CanInt() && into.Int() < 0 && into.Type() != reflect.TypeFor[zapcore.Level](), into.CanFloat() && !(into.Float() >= 0):
+		d.report(key, "cannot be negative")
+	}
+}
+
+func isFraction(node *yaml.Node, into reflect.Value) bool {
+	return node.Tag == "!!float" && into.CanInt()
+}
+
+func (d *decoder) decodeKeys(node *yaml.Node, into reflect.Value, key string) {
+	fields := fieldsOf(into.Type())
+	if node.Kind != yaml.MappingNode {
+		d.lines[key] = node.Line
+		d.report(key, "expected keys such as %q", slices.Min(slices.Collect(maps.Keys(fields)))+":")
+		return
+	}
+	for pair := range slices.Chunk(node.Content, 2) {
+		name := pair[0].Value
+		path := strings.TrimPrefix(key+"."+name, ".")
+		first := d.lines[path]
+		d.lines[path] = pair[0].Line
+		switch field, known := fields[name]; {
+		case first != 0:
+			d.report(path, "it is on line %d already", first)
+		case known:
+			d.decode(pair[1], into.FieldByIndex(field.Index), path)
+		default:
+			d.report(path, "there is no such key; %s", suggest(name, fields))
+		}
+	}
+}
+
+func fieldsOf(t reflect.Type) map[string]reflect.StructField {
+	fields := map[string]reflect.StructField{}
+	for field := range t.Fields() {
+		fields[field.Tag.Get("yaml")] = field
+	}
+	return fields
+}
+
+func expected(value any) string {
+	switch value.(type) {
+	case time.Duration:
+		return "a duration with its unit, such as 90s or 5m"
+	case zapcore.Level:
+		return "debug, info, warn or error"
+	case bool:
+		return "true or false"
+	case int:
+		return "a whole number"
+	case float64:
+		return "a number"
+	default:
+		return "one value"
+	}
+}
+
+func suggest(name string, fields map[string]reflect.StructField) string {
+	known := slices.Sorted(maps.Keys(fields))
+	if likely := Nearest(name, known); likely != "" {
+		return fmt.Sprintf("did you mean %q?", likely)
+	}
+	if home := findKey(name, reflect.TypeFor[Config](), ""); home != "" {
+		return fmt.Sprintf("it belongs at %s; check the indentation", home)
+	}
+	return "the keys here are " + strings.Join(known, ", ")
+}
+
+func findKey(name string, t reflect.Type, above string) string {
+	if t.Kind() == reflect.Slice {
+		t = t.Elem()
+	}
+	if t.Kind() != reflect.Struct {
+		return ""
+	}
+	for field := range t.Fields() {
+		path := above + field.Tag.Get("yaml")
+		if field.Tag.Get("yaml") == name {
+			return path
+		}
+		if found := findKey(name, field.Type, path+"."); found != "" {
+			return found
+		}
+	}
+	return ""
+}
+
+// Nearest returns the candidate that word is most likely a slip for, or nothing.
+func Nearest(word string, candidates []string) (nearest string) {
+	best := 1 + max(1, len(word)/3)
+	for _, candidate := range candidates {
+		if d := distance(strings.ToLower(word), strings.ToLower(candidate)); d < best {
+			best, nearest = d, candidate
+		}
+	}
+	return nearest
+}
+
+// distance counts edits, a swap of neighbours being one.
+func distance(a, b string) int {
+	table := make([][]int, len(a)+1)
+	for i := range table {
+		table[i] = make([]int, len(b)+1)
+		for j := range table[i] {
+			switch {
+			case i == 0 || j == 0:
+				table[i][j] = i + j
+			case a[i-1] == b[j-1]:
+				table[i][j] = table[i-1][j-1]
+			case i > 1 && j > 1 && a[i-1] == b[j-2] && a[i-2] == b[j-1]:
+				table[i][j] = table[i-2][j-2] + 1
+			default:
+				table[i][j] = 1 + min(table[i-1][j], table[i][j-1], table[i-1][j-1])
+			}
+		}
+	}
+	return table[len(a)][len(b)]
+}

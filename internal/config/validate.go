@@ -1,0 +1,114 @@
+package config
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/ssmd/ssmd/internal/access"
+	"github.com/ssmd/ssmd/internal/address"
+	ssmdv1 "github.com/ssmd/ssmd/proto/ssmd/v1"
+)
+
+func (c *Config) validate(d *decoder) {
+	overTCP := false
+	for i, listen := range c.Listen {
+		network, _, err := address.Parse(listen)
+		if err != nil {
+			d.report(fmt.Sprintf("listen[%d]", i), "%v", err)
+		}
+		overTCP = overTCP || network == "tcp"
+	}
+	if network, _, _ := address.Parse(c.HTTP); c.HTTP != "" && network != "tcp" {
+		d.report("http", "expected host:port")
+	}
+	if share := c.Pool.QuotaShare; share != 0 && (share < 0.001 || share > 1000) {
+		d.report("pool.quota_share", "expected a number from 0.001 to 1000")
+	}
+
+	switch {
+	case c.TLS.Cert != "" && c.TLS.Key != "":
+		if _, err := c.TLS.Load(); err != nil {
+			d.report("tls", "%v", err)
+		}
+	case overTCP:
+		d.report("listen", "TCP needs tls.cert and tls.key in the config file")
+	case c.TLS != access.TLSFiles{}:
+		d.report("tls", "both cert and key are needed")
+	}
+	if overTCP && !slices.ContainsFunc(c.Callers, func(g access.Grant) bool { return g.Certificate+g.TokenSHA256 != "" }) {
+		d.report("listen", "TCP needs a caller with a certificate or a token_sha256 in the config file")
+	}
+	taken := map[string]bool{"name " + access.OwnerName: true}
+	for i, grant := range c.Callers {
+		c.validateGrant(d, fmt.Sprintf("callers[%d]", i), grant, taken)
+	}
+}
+
+func (c *Config) validateGrant(d *decoder, at string, grant access.Grant, taken map[string]bool) {
+	if grant.Name == "" {
+		d.report(at, "a caller needs a name")
+	}
+	if grant.Certificate+grant.TokenSHA256+grant.UnixUser == "" {
+		d.report(at, "a caller needs a certificate, a token_sha256 or a unix_user")
+	}
+	if grant.Certificate != "" && c.TLS.ClientCA == "" {
+		d.report(at+".certificate", "it needs tls.client_ca")
+	}
+	if sum, err := hex.DecodeString(grant.TokenSHA256); grant.TokenSHA256 != "" && (err != nil || len(sum) != sha256.Size) {
+		d.report(at+".token_sha256", "expected the 64 hexadecimal digits of the token's SHA-256, not the token")
+	}
+	if grant.UnixUser != "" {
+		uid, err := access.LookupUID(grant.UnixUser)
+		if grant.UnixUser = strconv.Itoa(uid); err != nil {
+			d.report(at+".unix_user", "%v", err)
+		}
+	}
+	for _, id := range [][2]string{
+		{"name", grant.Name}, {"certificate", grant.Certificate}, {"token_sha256", strings.ToLower(grant.TokenSHA256)}, {"unix_user", grant.UnixUser},
+	} {
+		if id[1] != "" && taken[id[0]+" "+id[1]] {
+			d.report(at+"."+id[0], "it is taken by another caller")
+		}
+		taken[id[0]+" "+id[1]] = true
+	}
+	for i, rule := range grant.Allow {
+		validateRule(d, fmt.Sprintf("%s.allow[%d]", at, i), rule)
+	}
+}
+
+func validateRule(d *decoder, at string, rule access.Rule) {
+	known, nodeless := []string{"*"}, []string{"ListSessions", "CloseSessions", "Shutdown"}
+	methods := ssmdv1.File_ssmd_v1_service_proto.Services().Get(0).Methods()
+	for i := range methods.Len() {
+		known = append(known, string(methods.Get(i).Name()))
+	}
+	if len(rule.Methods) == 0 {
+		d.report(at, "a rule without methods allows nothing")
+	}
+	needsNodes := false
+	for i, method := range rule.Methods {
+		needsNodes = needsNodes || !slices.Contains(nodeless, method)
+		if slices.Contains(known, method) {
+			continue
+		}
+		advice := "the methods are " + strings.Join(known, ", ")
+		if likely := Nearest(method, known); likely != "" {
+			advice = fmt.Sprintf("did you mean %q?", likely)
+		}
+		d.report(fmt.Sprintf("%s.methods[%d]", at, i), "there is no method %q; %s", method, advice)
+	}
+	if needsNodes && len(rule.Nodes) == 0 {
+		d.report(at, `a rule without nodes allows none; "*" stands for all`)
+	}
+	for i, node := range rule.Nodes {
+		tag, isTag := strings.CutPrefix(node, "tag:")
+		key, value, _ := strings.Cut(tag, "=")
+		if isTag && (key == "" || value == "" || strings.Contains(tag, "*")) || strings.HasPrefix(node, "name:") {
+			d.report(fmt.Sprintf("%s.nodes[%d]", at, i), "expected an id, which may hold *, or an exact tag:Key=Value")
+		}
+	}
+}

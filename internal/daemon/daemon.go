@@ -1,0 +1,160 @@
+// Package daemon puts the pool, the journal and the API together, and runs
+// them until it is told to stop.
+package daemon
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+
+	"github.com/ssmd/ssmd/api"
+	"github.com/ssmd/ssmd/internal/access"
+	"github.com/ssmd/ssmd/internal/audit"
+	"github.com/ssmd/ssmd/internal/awsenv"
+	"github.com/ssmd/ssmd/internal/config"
+	"github.com/ssmd/ssmd/internal/identity"
+	"github.com/ssmd/ssmd/internal/journal"
+	"github.com/ssmd/ssmd/internal/personal"
+	"github.com/ssmd/ssmd/internal/version"
+	"github.com/ssmd/ssmd/session"
+)
+
+const (
+	defaultDrainTimeout = 20 * time.Second
+	// For TerminateSession, after the drain. What is left then stays in the journal.
+	terminateTimeout = 10 * time.Second
+)
+
+// Options are what the command line adds to the config.
+type Options struct {
+	// IdleExit ends a personal daemon after that long without a call.
+	IdleExit time.Duration
+	// Hurry, when closed, cuts a drain short.
+	Hurry <-chan struct{}
+}
+
+// Run serves until ctx ends or Shutdown is called, and then drains.
+func Run(ctx context.Context, c config.Config, options Options) error {
+	log := newLogger(c.LogLevel)
+	callers, err := access.NewCallers(c.Callers)
+	if err = errors.Join(err, awsenv.Settle()); err != nil {
+		return err
+	}
+	record, err := audit.Open(c.Audit)
+	if err != nil {
+		return err
+	}
+	defer record.Close()
+	if c.StateDir == "" {
+		if c.StateDir, err = personal.StateDir(os.Environ()); err != nil {
+			return err
+		}
+	}
+	sessions, err := journal.Open(filepath.Join(c.StateDir, "journal"), log)
+	if err != nil {
+		return err
+	}
+	defer sessions.Close()
+	doors, err := listen(ctx, c, callers.AdmitsOtherUsers())
+	defer doors.release()
+	if err != nil {
+		return err
+	}
+
+	metrics := newMetrics(c.HTTP != "")
+	pool := session.NewPool(session.Config{
+		MaxPerNode: c.Pool.MaxPerNode, MaxSessions: c.Pool.MaxSessions, MaxQueue: c.Pool.MaxQueue,
+		IdleTimeout: c.Pool.IdleTimeout, MaxAge: c.Pool.MaxAge, ShellTimeout: c.Pool.ShellTimeout, QuotaShare: c.Pool.QuotaShare,
+		Journal: sessions, Log: log, OnState: metrics.onState,
+	})
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	sweeper := &sweeper{journal: sessions, pool: pool, resolver: identity.NewResolver(log), log: log}
+	server := api.NewServer(api.Config{
+		Pool: pool, Resolve: sweeper.resolve, Callers: callers, TLS: c.TLS, Audit: record, Log: log, OnResult: metrics.onResult,
+		OnShutdown: func() {
+			stop()
+			doors.handOver()
+		},
+	})
+	var tasks sync.WaitGroup
+	for _, listener := range doors.grpc {
+		log.Info("listening", zap.Stringer("address", listener.Addr()), zap.String("version", version.String()))
+		tasks.Go(func() {
+			if err := server.Serve(listener); ctx.Err() == nil && !errors.Is(err, net.ErrClosed) {
+				log.Error("a listener failed", zap.Error(err))
+				stop()
+			}
+		})
+	}
+	if doors.http != nil {
+		log.Info("serving metrics", zap.Stringer("address", doors.http.Addr()))
+		defer metrics.serve(doors.http, pool, func() bool { return ctx.Err() == nil })()
+	}
+	swept := make(chan struct{})
+	go func() {
+		defer close(swept)
+		sweeper.sweepAll()
+	}()
+
+	awaitStop(ctx, server, options.IdleExit)
+	stop()
+	log.Info("draining")
+	drain(c, options.Hurry, server, doors)
+	terminating, cancel := context.WithTimeout(context.Background(), terminateTimeout)
+	defer cancel()
+	select {
+	case <-swept:
+	case <-time.After(terminateTimeout / 4):
+	}
+	pool.Close(terminating)
+	server.Stop()
+	tasks.Wait()
+	log.Info("stopped")
+	return nil
+}
+
+func awaitStop(ctx context.Context, server *api.Server, idleExit time.Duration) {
+	for idleExit == 0 || server.Idle() < idleExit {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(cmp.Or(idleExit, time.Hour) - min(server.Idle(), idleExit)):
+		}
+	}
+}
+
+// drain keeps serving while a load balancer notices, then lets calls finish.
+func drain(c config.Config, hurry <-chan struct{}, server *api.Server, doors *doors) {
+	ctx, cancel := context.WithTimeout(context.Background(), c.DrainDelay+cmp.Or(c.DrainTimeout, defaultDrainTimeout))
+	defer cancel()
+	go func() {
+		select {
+		case <-hurry:
+			cancel()
+		case <-ctx.Done():
+		}
+	}()
+	server.MarkUnready()
+	select {
+	case <-time.After(c.DrainDelay):
+	case <-ctx.Done():
+	}
+	doors.handOver()
+	server.Drain(ctx)
+}
+
+func newLogger(level zapcore.Level) *zap.Logger {
+	format := zap.NewProductionEncoderConfig()
+	format.EncodeTime, format.EncodeDuration = zapcore.ISO8601TimeEncoder, zapcore.StringDurationEncoder
+	core := zapcore.NewCore(zapcore.NewJSONEncoder(format), zapcore.Lock(os.Stderr), level)
+	return zap.New(core).With(zap.Int("pid", os.Getpid()))
+}

@@ -1,0 +1,107 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/ssmd/ssmd/internal/address"
+	"github.com/ssmd/ssmd/internal/config"
+	"github.com/ssmd/ssmd/internal/personal"
+)
+
+// doors are the daemon's listeners.
+type doors struct {
+	grpc    []net.Listener
+	http    net.Listener
+	locks   []*personal.Lock
+	closing sync.Once
+}
+
+func listen(ctx context.Context, c config.Config, forOthers bool) (d *doors, err error) {
+	d = &doors{}
+	// The kernel finds a client that has vanished, whose command must end. It
+	// also answers for one that is merely stopped, which gRPC's pings would not.
+	tcp := net.ListenConfig{KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: 15 * time.Second, Interval: 5 * time.Second, Count: 3}}
+	for _, each := range c.Listen {
+		var listener net.Listener
+		network, location, err := address.Parse(each)
+		if network == "unix" {
+			listener, err = d.listenUnix(ctx, location, forOthers)
+		} else if err == nil {
+			listener, err = tcp.Listen(ctx, network, location)
+		}
+		if err != nil {
+			return d, err
+		}
+		d.grpc = append(d.grpc, listener)
+	}
+	if c.HTTP != "" {
+		d.http, err = tcp.Listen(ctx, "tcp", c.HTTP)
+	}
+	return d, err
+}
+
+func (d *doors) listenUnix(ctx context.Context, path string, forOthers bool) (net.Listener, error) {
+	claiming, cancel := context.WithTimeout(ctx, time.Second) // a client may be testing the lock
+	defer cancel()
+	lock, err := personal.Claim(claiming, path)
+	if errors.Is(err, personal.ErrLocked) {
+		return nil, fmt.Errorf("another daemon is listening on %s", path)
+	} else if err != nil {
+		return nil, err
+	}
+	d.locks = append(d.locks, lock)
+	if info, err := os.Lstat(path); err == nil {
+		if conn, err := net.Dial("unix", path); err == nil || info.Mode().Type() != fs.ModeSocket {
+			if conn != nil {
+				_ = conn.Close()
+			}
+			return nil, fmt.Errorf("%s is in use by something else", path)
+		}
+		_ = os.Remove(path) // a failure shows in Listen
+	}
+	listener, err := net.Listen("unix", path)
+	if err != nil {
+		return nil, err
+	}
+	// The mode is a second line: every call's peer credentials are checked.
+	mode := fs.FileMode(0o600)
+	if forOthers {
+		mode = 0o666
+	}
+	if err := os.Chmod(path, mode); err != nil {
+		return nil, errors.Join(err, listener.Close())
+	}
+	return listener, nil
+}
+
+// handOver frees the Unix sockets for a successor.
+func (d *doors) handOver() {
+	d.closing.Do(func() {
+		for _, listener := range d.grpc {
+			if _, local := listener.(*net.UnixListener); local {
+				_ = listener.Close()
+			}
+		}
+		for _, lock := range d.locks {
+			lock.HandOver()
+		}
+	})
+}
+
+func (d *doors) release() {
+	for _, listener := range append(d.grpc, d.http) {
+		if listener != nil {
+			_ = listener.Close()
+		}
+	}
+	for _, lock := range d.locks {
+		lock.Release()
+	}
+}

@@ -1,0 +1,48 @@
+package daemon
+
+import (
+	"context"
+	"sync"
+
+	"go.uber.org/zap"
+
+	"github.com/ssmd/ssmd/internal/identity"
+	"github.com/ssmd/ssmd/internal/journal"
+	"github.com/ssmd/ssmd/session"
+)
+
+// sweeper terminates the sessions that earlier daemons left, each as the identity that started it.
+type sweeper struct {
+	journal  *journal.Journal
+	pool     *session.Pool
+	resolver *identity.Resolver
+	log      *zap.Logger
+	swept    sync.Map
+}
+
+// sweepAll tries the identity of each orphan. With no orphans it looks up no credentials.
+func (s *sweeper) sweepAll() {
+	selectors := map[identity.Selector]bool{}
+	s.journal.Adopt(func(r journal.Record) bool {
+		selectors[identity.Selector{Profile: r.Profile, Region: r.Region, RoleARN: r.RoleARN}] = true
+		return false
+	})
+	for selector := range selectors {
+		_, _ = s.resolve(context.Background(), selector) // it may be another environment's
+	}
+}
+
+// resolve also sweeps, the first time that an identity works.
+func (s *sweeper) resolve(ctx context.Context, selector identity.Selector) (*session.Identity, error) {
+	id, err := s.resolver.Resolve(ctx, selector)
+	if err != nil {
+		return nil, err
+	}
+	if _, done := s.swept.LoadOrStore(id.Config().Key+id.Config().AWS.Region, true); !done {
+		for _, orphan := range s.journal.Adopt(func(r journal.Record) bool { return r.BelongsTo(id) }) {
+			s.log.Info("terminating a session that an earlier daemon left", zap.String("session", orphan.SessionID))
+			s.pool.TerminateOrphan(id, orphan.Target, orphan.SessionID)
+		}
+	}
+	return id, nil
+}

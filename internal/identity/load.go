@@ -1,0 +1,120 @@
+package identity
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/config"
+	"github.com/aws/aws-sdk-go-v2/credentials/ec2rolecreds"
+	"github.com/aws/aws-sdk-go-v2/credentials/stscreds"
+	"github.com/aws/aws-sdk-go-v2/service/sts"
+	"github.com/aws/smithy-go/logging"
+	"go.uber.org/zap"
+
+	"github.com/ssmd/ssmd/session"
+)
+
+// renewEarly keeps a call from being signed with keys that expire on the way.
+func renewEarly(o *aws.CredentialsCacheOptions) { o.ExpiryWindow = 30 * time.Second }
+
+// roleSessionName is the same in every daemon of a user, because AWS's
+// recommended policy lets only the same name terminate a session.
+func roleSessionName() string { return fmt.Sprint("ssmd-", os.Getuid()) }
+
+// load builds an identity and fetches its credentials. A lifetime of zero is for ever.
+func load(ctx context.Context, selector Selector, log *zap.Logger) (*session.Identity, time.Duration, error) {
+	metadata := &metadataClient{}
+	cfg, err := config.LoadDefaultConfig(ctx,
+		config.WithSharedConfigProfile(selector.Profile),
+		config.WithRegion(selector.Region),
+		config.WithLogger(logging.Nop{}),
+		config.WithCredentialsCacheOptions(renewEarly),
+		config.WithEC2RoleCredentialOptions(func(o *ec2rolecreds.Options) { o.Client = metadata }),
+		config.WithAssumeRoleCredentialOptions(func(o *stscreds.AssumeRoleOptions) {
+			o.RoleSessionName = cmp.Or(o.RoleSessionName, roleSessionName())
+		}),
+		config.WithWebIdentityRoleCredentialOptions(func(o *stscreds.WebIdentityRoleOptions) {
+			o.RoleSessionName = cmp.Or(o.RoleSessionName, roleSessionName())
+		}),
+	)
+	if err != nil {
+		return nil, 0, explainLoad(selector, err)
+	}
+	metadata.configure(cfg)
+	if cfg.Region == "" {
+		region := metadata.region(ctx)
+		if selector.Region = region; region != "" {
+			return load(ctx, selector, log) // the providers need it from the start
+		}
+	}
+
+	src := describe(cfg, selector)
+	if selector.RoleARN != "" && cfg.Region != "" {
+		assume := stscreds.NewAssumeRoleProvider(sts.NewFromConfig(cfg), selector.RoleARN, func(o *stscreds.AssumeRoleOptions) {
+			o.RoleSessionName = roleSessionName()
+		})
+		cfg.Credentials = aws.NewCredentialsCache(assume, renewEarly)
+	}
+	guard := &guardedProvider{inner: cfg.Credentials, log: zap.NewNop(), explain: func(err error) error { return src.explain(err, metadata) }}
+	cfg.Credentials = guard
+	keys, err := guard.Retrieve(ctx)
+	if cfg.Region == "" && (err == nil || src.needsRegion) {
+		return nil, 0, &session.Error{Reason: session.NoRegion, Cause: "no AWS region is set", Hint: "pass --region, or set AWS_REGION or the profile's region"}
+	}
+	if err != nil {
+		return nil, 0, err
+	}
+	guard.log = log
+
+	var lifetime time.Duration
+	if !keys.CanExpire && src.isProcess {
+		src.definition, lifetime = append(src.definition, keys.AccessKeyID), processKeysLifetime
+	}
+	return session.NewIdentity(session.IdentityConfig{
+		Key:     fmt.Sprintf("%x", sha256.Sum256([]byte(strings.Join(src.definition, "\x00")))),
+		Label:   src.label,
+		Account: cmp.Or(src.account, keys.AccountID),
+		Profile: selector.Profile, RoleARN: selector.RoleARN, AWS: cfg,
+	}), lifetime, nil
+}
+
+// guardedProvider remembers a failure briefly, and logs only the first of a series.
+type guardedProvider struct {
+	inner   aws.CredentialsProvider
+	explain func(error) error
+	log     *zap.Logger
+
+	mu       sync.Mutex
+	err      error
+	failedAt time.Time
+}
+
+func (g *guardedProvider) Retrieve(ctx context.Context) (aws.Credentials, error) {
+	g.mu.Lock()
+	err, failedAt := g.err, g.failedAt
+	g.mu.Unlock()
+	if err != nil && time.Since(failedAt) < rememberFailure {
+		return aws.Credentials{}, err
+	}
+	keys, err := g.inner.Retrieve(ctx) // the SDK's cache merges concurrent fetches
+	if errors.Is(ctx.Err(), context.Canceled) {
+		return keys, err
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if err != nil {
+		if err = g.explain(err); g.err == nil {
+			g.log.Warn("AWS credentials could not be renewed", zap.Error(err))
+		}
+	}
+	g.err, g.failedAt = err, time.Now()
+	return keys, err
+}

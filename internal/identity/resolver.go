@@ -1,0 +1,136 @@
+// Package identity turns a request's profile, region and role into AWS
+// credentials, by the same chain as the AWS CLI.
+package identity
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"os"
+	"regexp"
+	"strings"
+	"sync"
+	"time"
+	"unicode"
+
+	"github.com/aws/aws-sdk-go-v2/config"
+	"go.uber.org/zap"
+	"golang.org/x/sync/singleflight"
+
+	"github.com/ssmd/ssmd/session"
+)
+
+const (
+	// Long enough to stop a flood of lookups, short enough for a login to count.
+	rememberFailure = 5 * time.Second
+	// A credential_process that names no expiry is asked again this often.
+	processKeysLifetime = time.Minute
+	lookupTimeout       = 70 * time.Second // a credential_process may take a minute
+	maxCached           = 4096
+)
+
+// Selector is a request's choice. Every field may be empty.
+type Selector struct {
+	Profile, Region, RoleARN string
+}
+
+var shapes = sync.OnceValues(func() (region, role *regexp.Regexp) {
+	return regexp.MustCompile(`^[a-z][a-z0-9-]{0,62}$`), regexp.MustCompile(`^arn:[a-z-]+:iam::\d{12}:role/[!-~]{1,600}$`)
+})
+
+func (s Selector) validate() error {
+	region, role := shapes()
+	switch {
+	case len(s.Profile) > 256 || strings.ContainsFunc(s.Profile, unicode.IsControl):
+		return session.Invalid(fmt.Sprintf("%.60q is not a profile's name", s.Profile))
+	case s.Region != "" && !region.MatchString(s.Region):
+		return session.Invalid(fmt.Sprintf("%.60q is not a region, such as eu-west-1", s.Region))
+	case s.RoleARN != "" && !role.MatchString(s.RoleARN):
+		return session.Invalid(fmt.Sprintf("%.80q is not a role's ARN, such as arn:aws:iam::123456789012:role/ops", s.RoleARN))
+	}
+	return nil
+}
+
+// Resolver caches identities until the AWS files change. It is safe for concurrent use.
+type Resolver struct {
+	log     *zap.Logger
+	lookups singleflight.Group
+
+	mu    sync.Mutex
+	cache map[Selector]cached
+}
+
+type cached struct {
+	files    [sha256.Size]byte
+	until    time.Time // zero for as long as the files stay the same
+	identity *session.Identity
+	err      error
+}
+
+// NewResolver looks nothing up.
+func NewResolver(log *zap.Logger) *Resolver {
+	return &Resolver{log: log, cache: map[Selector]cached{}}
+}
+
+// Resolve returns an identity whose credentials have been fetched, or a *session.Error.
+func (r *Resolver) Resolve(ctx context.Context, selector Selector) (*session.Identity, error) {
+	if err := selector.validate(); err != nil {
+		return nil, err
+	}
+	files := hashFiles()
+	if c, ok := r.current(selector, files); ok {
+		return c.identity, c.err
+	}
+	// The lookup outlives this caller, for the others that share it.
+	lookup := r.lookups.DoChan(fmt.Sprintf("%q %x", selector, files), func() (any, error) {
+		c, ok := r.current(selector, files)
+		if !ok {
+			c = r.lookUp(selector, files, c.err)
+		}
+		return c.identity, c.err
+	})
+	select {
+	case result := <-lookup:
+		return result.Val.(*session.Identity), result.Err
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+}
+
+func (r *Resolver) current(selector Selector, files [sha256.Size]byte) (cached, bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	c, ok := r.cache[selector]
+	return c, ok && c.files == files && (c.until.IsZero() || time.Now().Before(c.until))
+}
+
+func (r *Resolver) lookUp(selector Selector, files [sha256.Size]byte, lastErr error) cached {
+	ctx, cancel := context.WithTimeout(context.Background(), lookupTimeout)
+	defer cancel()
+	c := cached{files: files}
+	var lifetime time.Duration
+	if c.identity, lifetime, c.err = load(ctx, selector, r.log); c.err != nil {
+		lifetime = rememberFailure
+		if lastErr == nil {
+			r.log.Warn("no AWS identity", zap.Error(c.err))
+		}
+	}
+	if lifetime > 0 {
+		c.until = time.Now().Add(lifetime)
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.cache) >= maxCached {
+		clear(r.cache)
+	}
+	r.cache[selector] = c
+	return c
+}
+
+// hashFiles reads the contents, as a rewrite can keep both size and time.
+func hashFiles() [sha256.Size]byte {
+	settings, _ := os.ReadFile(cmp.Or(os.Getenv("AWS_CONFIG_FILE"), config.DefaultSharedConfigFilename()))
+	keys, _ := os.ReadFile(cmp.Or(os.Getenv("AWS_SHARED_CREDENTIALS_FILE"), config.DefaultSharedCredentialsFilename()))
+	return sha256.Sum256(append(append(settings, 0), keys...))
+}

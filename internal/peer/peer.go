@@ -1,0 +1,17 @@
+// Package peer identifies the user at the other end of a Unix socket, as the kernel knows it.
+package peer
+
+import (
+	"errors"
+	"net"
+)
+
+// UID returns the user id of the process that made the connection.
+func UID(conn *net.UnixConn) (uid int, err error) {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return 0, err
+	}
+	controlErr := raw.Control(func(fd uintptr) { uid, err = socketUID(int(fd)) })
+	return uid, errors.Join(controlErr, err)
+}

@@ -1,0 +1,95 @@
+// Package personal finds and starts a user's own daemons, of which there is
+// one for each AWS environment.
+package personal
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"github.com/ssmd/ssmd/internal/awsenv"
+	"github.com/ssmd/ssmd/internal/version"
+)
+
+// maxSocketPath is macOS's limit; Linux allows four bytes more.
+const maxSocketPath = 103
+
+// environment looks up variables in a list whose later entries win.
+type environment []string
+
+func (env environment) get(name string) (value string) {
+	for _, pair := range env {
+		if rest, ok := strings.CutPrefix(pair, name+"="); ok {
+			value = rest
+		}
+	}
+	return value
+}
+
+// under returns name inside the folder that a variable holds, or nothing.
+func (env environment) under(variable string, name ...string) string {
+	if dir := env.get(variable); filepath.IsAbs(dir) {
+		return filepath.Join(append([]string{dir}, name...)...)
+	}
+	return ""
+}
+
+// StateDir returns the folder for the journal and the logs.
+func StateDir(env []string) (string, error) {
+	e := environment(env)
+	dir := cmp.Or(e.under("SSMD_STATE_DIR"), e.under("XDG_STATE_HOME", "ssmd"), e.under("HOME", ".local", "state", "ssmd"))
+	if dir == "" {
+		return "", errors.New("neither HOME nor SSMD_STATE_DIR is an absolute path")
+	}
+	return dir, nil
+}
+
+// runtimeDir returns the folder for sockets, which only the user can enter.
+func runtimeDir(env environment) (string, error) {
+	dir := env.under("SSMD_RUNTIME_DIR")
+	if dir == "" && owned(env.under("XDG_RUNTIME_DIR")) { // su leaves another user's in place
+		dir = env.under("XDG_RUNTIME_DIR", "ssmd")
+	}
+	if dir == "" {
+		state, err := StateDir(env)
+		if err != nil {
+			return "", err
+		}
+		host, _ := os.Hostname() // a home may be shared by several machines
+		dir = filepath.Join(state, fmt.Sprintf("run-%.3x", sha256.Sum256([]byte(host))))
+	}
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return "", fmt.Errorf("%w; SSMD_RUNTIME_DIR can name another folder", err)
+	}
+	if info, err := os.Stat(dir); err != nil || !owned(dir) || info.Mode().Perm()&0o022 != 0 {
+		return "", fmt.Errorf("%s must belong to you and be writable by nobody else; SSMD_RUNTIME_DIR can name another folder", dir)
+	}
+	return dir, nil
+}
+
+func owned(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && int(info.Sys().(*syscall.Stat_t).Uid) == os.Geteuid()
+}
+
+// Socket returns where the daemon of this program and environment listens.
+func Socket(executable string, env []string) (string, error) {
+	dir, err := runtimeDir(env)
+	if err != nil {
+		return "", err
+	}
+	build := version.String()
+	if info, err := os.Stat(executable); err == nil { // builds between releases differ too
+		build = fmt.Sprint(build, info.Size(), info.ModTime().UnixNano())
+	}
+	path := filepath.Join(dir, fmt.Sprintf("%.8x.sock", sha256.Sum256(fmt.Appendf(nil, "%s %q %q", build, environment(env).get("SSMD_CONFIG"), awsenv.Steering(env)))))
+	if len(path) > maxSocketPath {
+		return "", fmt.Errorf("the folder %s has too long a name for a socket; SSMD_RUNTIME_DIR can name another", dir)
+	}
+	return path, nil
+}

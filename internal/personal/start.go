@@ -1,0 +1,117 @@
+package personal
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"syscall"
+	"time"
+
+	"github.com/ssmd/ssmd/internal/awsenv"
+)
+
+const (
+	startTimeout = 18 * time.Second
+	maxLogSize   = 4 << 20
+)
+
+// Dial connects to the daemon at socket, and starts it if it is not running.
+// Of many clients that come at once, one does the starting.
+func Dial(ctx context.Context, executable, socket string, env []string) (net.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, startTimeout)
+	defer cancel()
+	var exited <-chan error
+	for {
+		conn, err := (&net.Dialer{}).DialContext(ctx, "unix", socket)
+		if err == nil {
+			return conn, nil
+		}
+		if exited == nil {
+			starting, err := tryLock(socket + startSuffix)
+			if err == nil {
+				defer starting.Release()
+				if conn, err := (&net.Dialer{}).DialContext(ctx, "unix", socket); err == nil {
+					return conn, nil
+				}
+				exited, err = spawn(executable, socket, env)
+			}
+			if err != nil && !errors.Is(err, ErrLocked) {
+				return nil, fmt.Errorf("the daemon cannot be started: %w", err)
+			}
+		}
+		select {
+		case err := <-exited:
+			return nil, err
+		case <-ctx.Done():
+			return nil, fmt.Errorf("the daemon did not start listening: %w", err)
+		case <-time.After(pollInterval):
+		}
+	}
+}
+
+// LogFile returns where the user's daemons write their log.
+func LogFile(env []string) (string, error) {
+	dir, err := StateDir(env)
+	return filepath.Join(dir, "daemon.log"), err
+}
+
+func openLog(env []string) (*os.File, error) {
+	path, err := LogFile(env)
+	if err == nil {
+		err = os.MkdirAll(filepath.Dir(path), 0o700)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w; SSMD_STATE_DIR can name another folder", err)
+	}
+	if info, err := os.Stat(path); err == nil && info.Size() > maxLogSize {
+		_ = os.Rename(path, path+".1")
+	}
+	return os.OpenFile(path, os.O_CREATE|os.O_APPEND|os.O_RDWR, 0o600)
+}
+
+func spawn(executable, socket string, env []string) (<-chan error, error) {
+	log, err := openLog(env)
+	if err != nil {
+		return nil, err
+	}
+	logged, _ := log.Seek(0, io.SeekEnd)
+	keepDescriptors()
+	daemon := exec.Command(executable, "serve", "--personal", "--listen", "unix://"+socket)
+	if config := environment(env).get("SSMD_CONFIG"); config != "" {
+		config, _ = filepath.Abs(config)
+		daemon.Args = append(daemon.Args, "--config", config)
+	}
+	daemon.Args[0] = "ssmd" // a link's name could mean another command
+	daemon.Env, daemon.Dir, daemon.Stderr = slices.Concat(env, awsenv.Steering(env)), "/", log
+	daemon.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	if err := daemon.Start(); err != nil {
+		return nil, errors.Join(err, log.Close())
+	}
+	exited := make(chan error, 1)
+	go func() {
+		defer log.Close()
+		err := daemon.Wait()
+		said, _ := io.ReadAll(io.NewSectionReader(log, logged, 2000))
+		exited <- fmt.Errorf("the daemon ended as it started (%v): %s", err, bytes.TrimSpace(said)) //nolint:errorlint // err may be nil
+	}()
+	return exited, nil
+}
+
+// keepDescriptors keeps inherited descriptors from the daemon. It would hold
+// a caller's pipe or lock for as long as it lives.
+func keepDescriptors() {
+	open, _ := os.ReadDir("/dev/fd")
+	for _, entry := range open {
+		if fd, err := strconv.Atoi(entry.Name()); err == nil && fd > 2 {
+			syscall.CloseOnExec(fd)
+		}
+	}
+}

@@ -1,0 +1,110 @@
+package session
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/ssmd/ssmd/phases"
+)
+
+// These types are the phases package's, so that callers need not import it.
+type (
+	// Command is what to run.
+	Command = phases.Command
+	// Size is a terminal's size.
+	Size = phases.Size
+	// Runner names a kind of runner.
+	Runner = phases.Runner
+)
+
+// The runners that a Request may ask for.
+const (
+	RunnerAuto   = phases.Auto
+	RunnerPython = phases.Python
+	RunnerSh     = phases.Sh
+)
+
+// Request says which session a command needs, and how long to wait for it.
+type Request struct {
+	// Caller names who asks. Callers never share a session.
+	Caller   string
+	Identity *Identity
+	Target   string
+	// Document is a session document; empty means the account's default shell.
+	Document string
+	Reason   string
+	Runner   Runner
+
+	// ConnectTimeout bounds the wait for a ready session, waits for API quota
+	// aside; a minute if zero.
+	ConnectTimeout time.Duration
+	// Wait is how long to keep trying a node that is not connected.
+	Wait time.Duration
+	// Timeout, if set, cancels the command that long after it was sent.
+	Timeout time.Duration
+	// NoStdin gives the command an empty input.
+	NoStdin bool
+
+	// Bulk marks a command that fills its session's channel. It gets a session
+	// that carries no other such command, and the dense encoding if that is safe.
+	Bulk bool
+	// MaxSessions raises the node's cap for this request.
+	MaxSessions int
+	// Fresh asks for a new session, which is closed afterwards.
+	Fresh bool
+	// OnSession is called before the command is sent to a session; an error stops that.
+	OnSession func(Info) error
+}
+
+// ValidateTarget checks that a target can stand in an API call, a header and a log.
+func ValidateTarget(target string) error {
+	switch {
+	case target == "":
+		return Invalid("no target was given")
+	case len(target) > 400 || strings.ContainsFunc(target, func(r rune) bool { return r <= ' ' || r > '~' }):
+		return Invalid(fmt.Sprintf("%.60q is not a node's id", target))
+	}
+	return nil
+}
+
+// Validate checks what can be checked without AWS.
+func (r Request) Validate() error {
+	switch {
+	case len(r.Reason) > 256 || strings.ContainsFunc(r.Reason, unicode.IsControl):
+		return Invalid("the reason must be one line of at most 256 bytes")
+	case len(r.Document) > 2048 || strings.ContainsFunc(r.Document, unicode.IsControl):
+		return Invalid(fmt.Sprintf("%.60q is not a document's name", r.Document))
+	case r.ConnectTimeout < 0 || r.Wait < 0 || r.Timeout < 0:
+		return Invalid("a time limit cannot be negative")
+	}
+	return ValidateTarget(r.Target)
+}
+
+// poolKey is what requests to one node must have in common to share a session.
+type poolKey struct {
+	caller, identity, document, reason string
+	runner                             Runner
+	fresh                              *Request // unique, for a session that is not shared
+}
+
+func (r *Request) poolKey() poolKey {
+	key := poolKey{caller: r.Caller, identity: r.Identity.config.Key, document: r.Document, reason: r.Reason, runner: r.Runner}
+	if r.Fresh {
+		key.fresh = r
+	}
+	return key
+}
+
+// ValidateCommand returns the *Error that Pool.Start would give for a bad command, or nil.
+func ValidateCommand(command Command) error {
+	switch err := command.Validate(); {
+	case errors.Is(err, phases.ErrTooLarge):
+		return AsError(err)
+	case err != nil:
+		return Invalid(err.Error())
+	}
+	return nil
+}
