@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/ssmd/ssmd/internal/targets"
+	"github.com/ssmd/ssmd/internal/transfer"
 	ssmdv1 "github.com/ssmd/ssmd/proto/ssmd/v1"
 	"github.com/ssmd/ssmd/session"
 )
@@ -29,7 +30,9 @@ const (
 var reasonCodes = map[session.Reason]codes.Code{
 	session.InvalidArgument: codes.InvalidArgument, session.CommandTooLarge: codes.InvalidArgument,
 	session.InvalidDocument: codes.InvalidArgument, targets.ReasonAmbiguous: codes.InvalidArgument,
-	targets.ReasonNoMatch: codes.NotFound,
+	targets.ReasonNoMatch: codes.NotFound, transfer.ReasonFileNotFound: codes.NotFound,
+	transfer.ReasonFileError: codes.FailedPrecondition, transfer.ReasonS3: codes.FailedPrecondition,
+	transfer.ReasonFileChanged: codes.Aborted, transfer.ReasonChecksum: codes.DataLoss,
 
 	session.NoCredentials: codes.FailedPrecondition, session.NoRegion: codes.FailedPrecondition,
 	session.CredentialsRejected: codes.FailedPrecondition, session.KMSFailed: codes.FailedPrecondition,

@@ -12,6 +12,8 @@ import (
 type Command struct {
 	// Line is a script for the node's sh.
 	Line string
+	// PowerShell, if set, takes Line's place on Windows.
+	PowerShell string
 	// Argv is a program and its exact arguments.
 	Argv []string
 	// Env holds NAME=value pairs to add to the session's environment.

@@ -34,7 +34,9 @@ type Rule struct {
 	Roles     []string `yaml:"roles"`
 	Documents []string `yaml:"documents"`
 	Buckets   []string `yaml:"buckets"`
-	Users     []string `yaml:"users"`
+	// BucketEndpoints get requests that the daemon has signed.
+	BucketEndpoints []string `yaml:"bucket_endpoints"`
+	Users           []string `yaml:"users"`
 }
 
 // Request is what a caller wants. A field that is nil is not at stake.
@@ -42,7 +44,7 @@ type Request struct {
 	Method                string
 	Region, Profile, Role *string
 	Document, User, Node  *string
-	Bucket                *string
+	Bucket, Endpoint      *string
 	// HasTag reports whether Node has a tag, given as Key=Value.
 	HasTag func(tag string) bool
 }
@@ -90,6 +92,7 @@ func (r Rule) object(request Request) (problem string, passed int) {
 	}{
 		{"region", r.Regions, request.Region}, {"profile", r.Profiles, request.Profile}, {"role", r.Roles, request.Role},
 		{"document", r.Documents, request.Document}, {"user", r.Users, request.User}, {"bucket", r.Buckets, request.Bucket},
+		{"bucket endpoint", r.BucketEndpoints, request.Endpoint},
 	}
 	for i, field := range fields {
 		switch {

@@ -37,7 +37,7 @@ func Main(args []string) int {
 	}
 	root.SetFlagErrorFunc(usageError)
 	root.AddCommand(
-		execCommand(), statusCommand(), closeCommand(), stopCommand(), doctorCommand(), targetsCommand(),
+		execCommand(), putCommand(), getCommand(), statusCommand(), closeCommand(), stopCommand(), doctorCommand(), targetsCommand(),
 		serveCommand(), sandboxCommand(), versionCommand(),
 	)
 	root.SetArgs(args[1:])

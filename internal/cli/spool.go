@@ -5,6 +5,8 @@ import (
 	"io"
 	"os"
 	"sync"
+
+	"github.com/ssmd/ssmd/internal/localfs"
 )
 
 // spool lets many readers have one stream, each from its start and at its own
@@ -19,11 +21,8 @@ type spool struct {
 }
 
 func newSpool(source io.Reader) (*spool, error) {
-	file, err := os.CreateTemp("", "ssmd-")
-	if err != nil {
-		return nil, err
-	}
-	return &spool{source: source, file: file}, os.Remove(file.Name())
+	file, err := localfs.Nameless(os.TempDir())
+	return &spool{source: source, file: file}, err
 }
 
 type spoolReader struct {

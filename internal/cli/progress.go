@@ -1,0 +1,50 @@
+package cli
+
+import (
+	"fmt"
+	"path"
+	"strings"
+	"time"
+
+	"github.com/ssmd/ssmd/phases"
+)
+
+// progress draws a transfer's bar as a console's status.
+type progress struct {
+	screen       *console
+	name         string
+	began, drawn time.Time
+}
+
+func newProgress(screen *console, name string) *progress {
+	return &progress{screen: screen, name: name, began: time.Now(), drawn: time.Now()}
+}
+
+func (p *progress) update(done, total int64) {
+	if p.screen.live && time.Since(p.drawn) >= 100*time.Millisecond {
+		p.drawn = time.Now()
+		p.screen.setStatus(progressLine(p.name, done, total, time.Since(p.began)))
+	}
+}
+
+func progressLine(name string, done, total int64, spent time.Duration) string {
+	const width = 20
+	name = strings.ReplaceAll(phases.Printable(path.Base(name)), "\n", " ")
+	rate := float64(done) / spent.Seconds()
+	if done == 0 || total < done {
+		return fmt.Sprintf("%.16s  %s  %s/s", name, byteCount(float64(done)), byteCount(rate))
+	}
+	bar, left := strings.Repeat("#", int(done*width/total)), time.Duration(float64(total-done)/rate)*time.Second
+	return fmt.Sprintf("%.16s [%-*s] %3d%%  %s  %s/s  %v left", name, width, bar, done*100/total, byteCount(float64(done)), byteCount(rate), left)
+}
+
+func byteCount(n float64) string {
+	if n < 1024 {
+		return fmt.Sprintf("%.0f B", n)
+	}
+	units := "KMGT"
+	for n /= 1024; n >= 1024 && len(units) > 1; n /= 1024 {
+		units = units[1:]
+	}
+	return fmt.Sprintf("%.1f %ciB", n, units[0])
+}

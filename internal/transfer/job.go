@@ -1,0 +1,235 @@
+// Package transfer copies files to and from nodes, verified and atomically,
+// by running short scripts as a session's processes. Every step can be
+// repeated, so a lost session costs only the step that it carried.
+package transfer
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/ssmd/ssmd/phases"
+	"github.com/ssmd/ssmd/session"
+)
+
+// The ways in which a transfer can fail, beyond a session's.
+const (
+	ReasonFileError    session.Reason = "FILE_ERROR"
+	ReasonFileNotFound session.Reason = "FILE_NOT_FOUND"
+	ReasonFileChanged  session.Reason = "FILE_CHANGED"
+	ReasonChecksum     session.Reason = "CHECKSUM_MISMATCH"
+	ReasonS3           session.Reason = "S3_FAILED"
+)
+
+const (
+	// MaxParallel keeps the ranges in flight within the daemon's memory.
+	MaxParallel = 16
+
+	blockSize = 64 << 10
+	// A stripe gives up its session after each range, so commands get a turn.
+	rangeSize = 1 << 20
+	// A smaller file is not worth another session's start.
+	stripeFrom = 2 << 20
+	// A smaller file is sent without asking whether the node has it: that takes no longer.
+	askFrom = 64 << 10
+
+	maxAttempts = 5
+)
+
+// Digest identifies contents.
+type Digest struct {
+	Size   int64
+	SHA256 [sha256.Size]byte
+}
+
+// Result describes a transfer that succeeded.
+type Result struct {
+	Digest            Digest
+	Path              string
+	Unchanged, ViaS3  bool
+	Sessions, Retries int
+}
+
+// Job is one transfer. Its errors are *session.Error, unless the caller's own streams fail.
+type Job struct {
+	Pool    *session.Pool
+	Request session.Request
+	// Path is on the node, and User is who reads or writes it.
+	Path, User string
+	// Parallel is how many sessions to use; the node's cap if zero.
+	Parallel  int
+	Bucket    *Bucket
+	OnWarning func(string)
+
+	shared   []string // arguments of every step
+	retries  atomic.Int64
+	sessions sync.Map
+	unpacked atomic.Int64 // ranges to go before compression is tried again
+}
+
+// Validate checks what needs no node.
+func (j *Job) Validate() error {
+	switch {
+	case j.Path == "":
+		return session.Invalid("the path on the node is empty")
+	case len(j.Path) > 32<<10 || strings.ContainsRune(j.Path, 0):
+		return session.Invalid(fmt.Sprintf("%.60q is not a path", j.Path))
+	case j.Parallel > MaxParallel:
+		return session.Invalid(fmt.Sprint("a transfer can use at most ", MaxParallel, " sessions"))
+	}
+	return cmp.Or(j.Bucket.validate(), session.ValidateCommand(session.Command{Line: "true", User: j.User}))
+}
+
+func (j *Job) stripes() int { return cmp.Or(j.Parallel, min(j.Pool.MaxPerNode(), MaxParallel)) }
+
+func (j *Job) result(digest Digest, path string) Result {
+	result := Result{Digest: digest, Path: path, Retries: int(j.retries.Load())}
+	for range j.sessions.Range {
+		result.Sessions++
+	}
+	return result
+}
+
+// step is one run of a script on the node.
+type step struct {
+	script script
+	args   map[string]any
+	bulk   bool
+	// once forbids a second attempt after the first may have had its effect.
+	once func() bool
+	// publishes marks the step after which the destination may be new.
+	publishes bool
+	// stdin is sent at once. talk, if set, may read stdout and send more.
+	stdin []byte
+	talk  func(stdout *bufio.Reader, process *session.Process) error
+}
+
+func always() bool { return true }
+
+// run performs a step, again if its session is lost, and returns its stderr.
+func (j *Job) run(ctx context.Context, s step) (stderr string, err error) {
+	for attempt := 1; ; attempt++ {
+		stderr, err = j.attempt(ctx, s)
+		e, ours := errors.AsType[*session.Error](err)
+		if !ours {
+			return stderr, err
+		}
+		lost := e.MayHaveStarted && (e.Reason == session.SessionLost || e.Reason == session.NodeSilent || e.Reason == session.RunnerDied || e.Reason == session.CorruptOutput)
+		if !lost || attempt == maxAttempts || ctx.Err() != nil || s.once != nil && s.once() {
+			e = new(*e)
+			e.Cause, e.MayHaveStarted = fmt.Sprintf("%q: %s", j.Path, e.Cause), e.MayHaveStarted && s.publishes
+			return stderr, e
+		}
+		j.retries.Add(1)
+	}
+}
+
+func (j *Job) attempt(ctx context.Context, s step) (string, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	command := s.script.command()
+	command.User, command.Env = j.User, append([]string{"x_path=" + j.Path}, j.shared...)
+	for name, value := range s.args {
+		command.Env = append(command.Env, fmt.Sprint("x_", name, "=", value))
+	}
+	request := j.Request
+	if request.NoStdin, request.Bulk = s.stdin == nil && s.talk == nil, s.bulk; s.bulk {
+		request.MaxSessions = j.Parallel
+	}
+	process, err := j.Pool.Start(ctx, request, command)
+	if err != nil {
+		return "", err
+	}
+	j.sessions.Store(process.Session().ID, true)
+	if s.stdin != nil {
+		go send(process, s.stdin)
+	}
+
+	var stderr limitedText
+	var talkErr error
+	stdout, talked := io.Discard, make(chan struct{})
+	reader, writer := io.Pipe()
+	if s.talk == nil {
+		close(talked)
+	} else {
+		stdout = writer
+		go func() {
+			defer close(talked)
+			if talkErr = s.talk(bufio.NewReader(reader), process); talkErr != nil && !endsEarly(talkErr) {
+				cancel()
+			}
+			_, _ = io.Copy(io.Discard, reader)
+		}()
+	}
+	exit, err := process.Wait(stdout, &stderr)
+	_ = writer.Close()
+	<-talked
+	switch {
+	case talkErr != nil && !endsEarly(talkErr):
+		err = talkErr
+	case err != nil:
+	case exit.Status != 0:
+		err = scriptError(exit.Status, string(stderr))
+	case talkErr != nil:
+		err = &session.Error{Reason: ReasonFileError, Cause: "the node's answer ends early: " + printable(string(stderr))}
+	}
+	return string(stderr), err
+}
+
+// endsEarly reports an error that only follows from the script's own end.
+func endsEarly(err error) bool {
+	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.ErrClosedPipe)
+}
+
+func send(process *session.Process, stdin []byte) {
+	if _, err := process.Write(stdin); err == nil { // otherwise Wait says why
+		process.CloseStdin()
+	}
+}
+
+func scriptError(status int64, stderr string) *session.Error {
+	e := &session.Error{Reason: ReasonFileError, Cause: cmp.Or(printable(stderr), fmt.Sprint("the node's script ended with status ", status))}
+	switch {
+	case status == 20:
+		e.Reason = ReasonFileNotFound
+	case status == 21 || strings.Contains(stderr, "changed as we read it"):
+		e.Reason, e.Hint = ReasonFileChanged, "copy it on the node first, or try again when nothing writes to it"
+	case status == 22:
+		e.Reason, e.Hint = ReasonChecksum, "nothing was replaced; try again"
+	case strings.Contains(strings.ToLower(stderr), "permission denied"):
+		e.Hint = "--user root reads and writes through sudo"
+	}
+	return e
+}
+
+func printable(stderr string) string {
+	var lines []string
+	for line := range strings.Lines(phases.Printable(stderr)) {
+		if line = strings.TrimSpace(line); line != "" && !strings.HasPrefix(line, checksumPrefix) && len(lines) < 4 {
+			lines = append(lines, line[:min(len(line), 500)])
+		}
+	}
+	return strings.Join(lines, "; ")
+}
+
+// limitedText keeps the two ends of what is written to it, as the node is not trusted.
+type limitedText []byte
+
+func (t *limitedText) Write(p []byte) (int, error) {
+	const half = 8 << 10
+	if *t = append(*t, p...); len(*t) > 2*half {
+		*t = append((*t)[:half], (*t)[len(*t)-half:]...)
+	}
+	return len(p), nil
+}
+
+func (j *Job) fail(reason session.Reason, format string, args ...any) *session.Error {
+	return &session.Error{Reason: reason, Target: j.Request.Target, Cause: fmt.Sprintf("%q: ", j.Path) + fmt.Sprintf(format, args...)}
+}

@@ -1,0 +1,276 @@
+package transfer
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"hash"
+	"io"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/ssmd/ssmd/session"
+)
+
+const (
+	// Well inside the two minutes after which the node's guard removes a temporary file.
+	touchInterval  = 30 * time.Second
+	discardTimeout = 20 * time.Second
+)
+
+// Upload is what to put.
+type Upload struct {
+	// Name is taken if the path is a directory. For a tree, "." means the directory itself.
+	Name string
+	// Tree marks Data as a tar stream.
+	Tree bool
+	// Mode is for a new file, and with ForceMode for any.
+	Mode      uint32
+	ForceMode bool
+	// Expected, if known, spares an identical file the transfer and allows S3.
+	Expected *Digest
+
+	// Data ends in io.EOF only if the sender has committed; Committed is then valid.
+	Data       io.Reader
+	Committed  func() Digest
+	OnProgress func(sent int64)
+}
+
+// Validate checks what needs no node.
+func (u *Upload) Validate() error {
+	switch {
+	case strings.ContainsAny(u.Name, "/\x00") || u.Name == ".." || u.Name == "." && !u.Tree:
+		return session.Invalid(fmt.Sprintf("%.60q is not a file's name", u.Name))
+	case u.Mode > 0o7777:
+		return session.Invalid(fmt.Sprintf("%o is not a mode", u.Mode))
+	}
+	return nil
+}
+
+// source hashes an upload, and ends only if that agrees with the sender.
+type source struct {
+	job    *Job
+	upload *Upload
+	hash   hash.Hash
+	size   int64
+}
+
+func (s *source) Read(p []byte) (int, error) {
+	n, err := s.upload.Data.Read(p)
+	s.hash.Write(p[:n])
+	if s.size += int64(n); errors.Is(err, io.EOF) && s.digest() != s.upload.Committed() {
+		err = s.job.fail(ReasonChecksum, "the data does not match its commit")
+	}
+	return n, err
+}
+
+func (s *source) digest() Digest { return Digest{s.size, [sha256.Size]byte(s.hash.Sum(nil))} }
+
+// offer is the prepare script's answer.
+type offer struct{ verdict, packing, path string }
+
+func (o *offer) read(stdout *bufio.Reader) error {
+	reply, err := bufio.NewReader(io.LimitReader(stdout, 64<<10)).ReadString(0)
+	if words := strings.SplitN(strings.TrimSuffix(reply, "\x00"), " ", 3); len(words) == 3 {
+		*o = offer{words[0], words[1], words[2]}
+	}
+	return err
+}
+
+func digestArgs(d *Digest) map[string]any {
+	if d == nil {
+		return map[string]any{}
+	}
+	return map[string]any{"size": d.Size, "sha": hex.EncodeToString(d.SHA256[:])}
+}
+
+func flag(on bool) string {
+	if on {
+		return "1"
+	}
+	return ""
+}
+
+// Put writes a file or a tree.
+func (j *Job) Put(ctx context.Context, u Upload) (Result, error) {
+	j.shared = []string{
+		"x_id=" + strings.ToLower(rand.Text()[:16]), "x_name=" + u.Name, "x_tree=" + flag(u.Tree),
+		fmt.Sprintf("x_mode=%o", u.Mode), "x_force=" + flag(u.ForceMode),
+	}
+	src := &source{job: j, upload: &u, hash: sha256.New()}
+	head, err := io.ReadAll(io.LimitReader(src, stripeFrom))
+	if err != nil {
+		return Result{}, err
+	}
+	var o offer
+	var viaS3 bool
+	rest := io.Reader(bytes.NewReader(head))
+	if len(head) < stripeFrom {
+		u.Expected = new(src.digest())
+		o, err = j.putSmall(ctx, &u, head)
+	} else {
+		rest = io.MultiReader(rest, src)
+		o, viaS3, err = j.putLarge(ctx, &u, rest, src)
+	}
+	if err == nil && o.verdict == "special" {
+		err = j.putDevice(ctx, &u, rest, src)
+	}
+	result := j.result(src.digest(), o.path)
+	if result.ViaS3, result.Unchanged = viaS3, o.verdict == "same" && u.Expected != nil; result.Unchanged {
+		result.Digest = *u.Expected
+	}
+	return result, err
+}
+
+// putSmall takes one process, and for the smallest files one round trip.
+func (j *Job) putSmall(ctx context.Context, u *Upload, data []byte) (o offer, err error) {
+	s := step{script: putSmall, args: digestArgs(u.Expected), publishes: true}
+	if u.Tree { // a second attempt would find the first's directory, and go inside it
+		s.script, s.once = putSmallTar, always
+	}
+	if len(data) < askFrom {
+		s.stdin = j.pack(packPlain, data)
+	}
+	s.talk = func(stdout *bufio.Reader, process *session.Process) error {
+		err := o.read(stdout)
+		if err == nil && o.verdict == "send" && s.stdin == nil {
+			send(process, j.pack(o.packing, data))
+		}
+		return err
+	}
+	_, err = j.run(ctx, s)
+	return o, err
+}
+
+func (j *Job) putLarge(ctx context.Context, u *Upload, data io.Reader, src *source) (o offer, viaS3 bool, err error) {
+	_, err = j.run(ctx, step{script: putPrepare, args: digestArgs(u.Expected), talk: func(stdout *bufio.Reader, _ *session.Process) error {
+		return o.read(stdout)
+	}})
+	if o.verdict != "send" {
+		return o, false, err
+	}
+	defer func() {
+		if err != nil { // if this fails too, the guard will see to it
+			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), discardTimeout)
+			defer cancel()
+			_, _ = j.run(ctx, step{script: putDiscard})
+		}
+	}()
+	if err != nil {
+		return o, false, err
+	}
+	defer j.keepTemporary(ctx)()
+
+	if viaS3 = u.Expected != nil && j.useS3(ctx, u.Expected.Size); viaS3 {
+		err = j.putViaS3(ctx, u, data)
+	} else {
+		err = j.putRanges(ctx, u, data, o.packing)
+	}
+	if err == nil {
+		publish := step{script: putPublish, args: digestArgs(new(src.digest())), publishes: true}
+		if u.Tree {
+			publish.script, publish.once = putUntar, always
+		}
+		_, err = j.run(ctx, publish)
+	}
+	return o, viaS3, err
+}
+
+// keepTemporary touches the temporary file for as long as the put lasts.
+func (j *Job) keepTemporary(ctx context.Context) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	stopped := make(chan struct{})
+	go func() {
+		defer close(stopped)
+		for {
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(touchInterval):
+				_, _ = j.run(ctx, step{script: putTouch})
+			}
+		}
+	}()
+	return func() {
+		cancel()
+		<-stopped
+	}
+}
+
+func (j *Job) putRanges(ctx context.Context, u *Upload, data io.Reader, packing string) error {
+	stripes, ctx := errgroup.WithContext(ctx)
+	stripes.SetLimit(j.stripes())
+	var sent atomic.Int64
+	for offset, more := int64(0), true; more && ctx.Err() == nil; offset += rangeSize {
+		buffer := rangeBuffers.Get().(*[rangeSize]byte)
+		n, err := io.ReadFull(data, buffer[:])
+		if more = err == nil; !more && !errors.Is(err, io.EOF) && !errors.Is(err, io.ErrUnexpectedEOF) {
+			stripes.Go(func() error { return err })
+			break
+		}
+		stdin := j.pack(packing, buffer[:n])
+		if rangeBuffers.Put(buffer); n == 0 {
+			break
+		}
+		stripes.Go(func() error {
+			_, err := j.run(ctx, step{script: putRange, args: map[string]any{"block": offset / blockSize}, bulk: true, stdin: stdin})
+			if err == nil {
+				u.OnProgress(sent.Add(int64(n)))
+			}
+			return err
+		})
+	}
+	cancelled := ctx.Err()
+	if err := stripes.Wait(); err != nil {
+		return err
+	}
+	return cancelled
+}
+
+// putDevice cannot be atomic, but still compares checksums.
+func (j *Job) putDevice(ctx context.Context, u *Upload, data io.Reader, src *source) error {
+	var sum []byte
+	_, err := j.run(ctx, step{script: putDevice, once: always, publishes: true, talk: func(stdout *bufio.Reader, process *session.Process) (err error) {
+		if _, err := io.Copy(process, &progressReader{Reader: data, report: u.OnProgress}); err != nil {
+			return err
+		}
+		process.CloseStdin()
+		sum, err = stdout.ReadSlice('\n')
+		sum = bytes.Clone(sum)
+		return err
+	}})
+	if err != nil {
+		return err
+	}
+	return j.verify(string(sum), src.digest())
+}
+
+func (j *Job) verify(nodeSum string, digest Digest) error {
+	if strings.TrimSpace(nodeSum) != hex.EncodeToString(digest.SHA256[:]) {
+		return j.fail(ReasonChecksum, "the two ends have different SHA-256 sums")
+	}
+	return nil
+}
+
+type progressReader struct {
+	io.Reader
+	report func(int64)
+	count  int64
+}
+
+func (r *progressReader) Read(p []byte) (int, error) {
+	n, err := r.Reader.Read(p)
+	if before := r.count; (before+int64(n))/rangeSize > before/rangeSize {
+		r.report(before + int64(n))
+	}
+	r.count += int64(n)
+	return n, err
+}

@@ -1,0 +1,64 @@
+package transfer
+
+import (
+	"bytes"
+	"compress/gzip"
+	"io"
+	"sync"
+)
+
+const packPlain, packGzip = "plain", "gzip"
+
+var (
+	rangeBuffers = sync.Pool{New: func() any { return new([rangeSize]byte) }}
+	compressors  = sync.Pool{New: func() any { return gzip.NewWriter(nil) }}
+)
+
+// choosePacking spares the processors the next few ranges after one that did not shrink.
+func (j *Job) choosePacking(offered string) string {
+	if offered != packGzip || j.unpacked.Add(-1) >= 0 {
+		return packPlain
+	}
+	return packGzip
+}
+
+func (j *Job) notePacking(packed, plain int) (paid bool) {
+	if paid = packed*20 < plain*19; !paid {
+		j.unpacked.Store(8)
+	}
+	return paid
+}
+
+// pack returns data for the receive script: a line that names its packing, and the bytes.
+func (j *Job) pack(offered string, data []byte) []byte {
+	if j.choosePacking(offered) == packGzip {
+		packed := bytes.NewBufferString(packGzip + "\n")
+		w := compressors.Get().(*gzip.Writer)
+		defer compressors.Put(w)
+		w.Reset(packed)
+		_, _ = w.Write(data) // a bytes.Buffer takes everything
+		_ = w.Close()
+		if w.Reset(nil); j.notePacking(packed.Len(), len(data)) {
+			return packed.Bytes()
+		}
+	}
+	return append([]byte(packPlain+"\n"), data...)
+}
+
+func unpack(packing string, r io.Reader) (io.Reader, error) {
+	if packing == packGzip {
+		return gzip.NewReader(r)
+	}
+	return r, nil
+}
+
+type countingReader struct {
+	io.Reader
+	count int
+}
+
+func (r *countingReader) Read(p []byte) (int, error) {
+	n, err := r.Reader.Read(p)
+	r.count += n
+	return n, err
+}

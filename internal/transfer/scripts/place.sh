@@ -1,0 +1,17 @@
+# shellcheck shell=sh disable=SC2154,SC2034
+# Goes before each script of a put. It finds the destination as cp would, and
+# names the temporary file beside it.
+umask 077
+if [ -d "$path" ]; then
+	[ -n "$x_name" ] || fail "it is a directory"
+	[ "$x_name" = . ] || path=${path%/}/$x_name
+elif [ "$x_tree" ]; then
+	path=${path%/}
+fi
+if [ -h "$path" ]; then
+	path=$(readlink -f "$path" && echo .) || fail "its link leads nowhere" 20
+	path=${path%??}
+fi
+folder=${path%/*}/
+[ "$x_tree" ] && [ -d "$path" ] && folder=$path/
+temp=$folder.ssmd.$x_id

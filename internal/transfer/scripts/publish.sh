@@ -1,0 +1,20 @@
+# shellcheck shell=sh disable=SC2154
+# Verifies the temporary file and renames it. Run again, it succeeds again.
+if [ ! -f "$temp" ]; then
+	[ -f "$path" ] && digest <"$path" && [ "$sum" = "$x_sha" ] && exit
+	fail "the temporary file has gone"
+fi
+digest <"$temp"
+[ "$sum" = "$x_sha" ] || fail "what reached the node has another SHA-256" 22
+said=$(dd if=/dev/null of="$temp" conv=notrunc,fsync 2>&1) || fail "$said"
+if [ -f "$path" ]; then
+	if ! cp --attributes-only --preserve=all --no-preserve=timestamps "$path" "$temp" 2>/dev/null; then
+		chown "$(stat -c %u:%g "$path")" "$temp" 2>/dev/null
+		chmod "$(stat -c %a "$path")" "$temp" || exit
+	fi
+	[ -z "$x_force" ] || chmod "$x_mode" "$temp" || exit
+else
+	chmod "$x_mode" "$temp" || exit
+fi
+mv -f "$temp" "$path" || exit
+trap - EXIT
