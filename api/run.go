@@ -17,7 +17,10 @@ const defaultRunOutput, maxRunOutput = 1 << 20, 16 << 20
 // start sends the command of an Exec or a Run.
 func (s *service) start(ctx context.Context, in *ssmdv1.ExecStart) (*session.Process, error) {
 	spec := in.GetCommand()
-	command := session.Command{Line: spec.GetLine(), Argv: spec.GetArgv(), Env: spec.GetEnv(), Dir: spec.GetCwd(), User: spec.GetUser()}
+	command := session.Command{
+		Line: spec.GetLine(), Argv: spec.GetArgv(), Env: spec.GetEnv(), Dir: spec.GetCwd(), User: spec.GetUser(),
+		Login: spec.GetLogin(), SideTerminal: spec.GetSideTerminal(),
+	}
 	if spec.GetEscaped() && escape.Undo(append(escape.Each(command.Argv, command.Env), &command.Line, &command.Dir)...) != nil {
 		return nil, session.Invalid("the command is marked as escaped, but is not percent-encoded")
 	}

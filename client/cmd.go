@@ -40,6 +40,12 @@ type Cmd struct {
 	Timeout time.Duration
 	// Terminal, if set, gives the command a terminal, whose output all goes to Stdout.
 	Terminal *Size
+	// SideTerminal gives the command a /dev/tty that nobody reads, for sudo's
+	// requiretty. Its streams stay exact.
+	SideTerminal bool
+	// Login runs Line as sshd would: in the home directory, by the user's own
+	// shell. An empty Line then starts that shell.
+	Login bool
 
 	// Stdin is empty if nil. Unlike os/exec's, Wait does not wait for a Read
 	// that is still blocked when the command ends.
@@ -80,6 +86,7 @@ func (c *Client) Shell(ctx context.Context, route Route, line string) *Cmd {
 func (c *Cmd) startMessage() *ssmdv1.ExecRequest {
 	command := &ssmdv1.Command{
 		Line: c.Line, Argv: slices.Clone(c.Args), Env: slices.Clone(c.Env), Cwd: c.Dir, User: validText(c.User), Timeout: durationpb.New(c.Timeout),
+		Login: c.Login, SideTerminal: c.SideTerminal,
 	}
 	command.Escaped = escape.IfNeeded(append(escape.Each(command.Argv, command.Env), &command.Line, &command.Cwd)...)
 	start := &ssmdv1.ExecStart{Route: c.Route.proto(), Command: command, NoStdin: c.Stdin == nil, ReportStdin: true}

@@ -25,6 +25,12 @@ type Command struct {
 	// Terminal, if set, gives the command a terminal of that size, whose
 	// output all arrives as stdout.
 	Terminal *Size
+	// SideTerminal gives the command a /dev/tty that nobody reads, beside exact
+	// streams. It satisfies sudo's requiretty.
+	SideTerminal bool
+	// Login runs Line as sshd would: in the home directory, by the user's own
+	// shell. An empty Line then starts that shell.
+	Login bool
 }
 
 // Size is a terminal's size in characters.
@@ -35,12 +41,11 @@ type Size struct {
 // ErrTooLarge marks a command over MaxCommandSize.
 var ErrTooLarge = errors.New("the command is too large")
 
-// Program is a Command that has been checked and turned into shell text.
-type Program struct {
+// program is a Command as text for one node's shell.
+type program struct {
 	script   string
 	preamble string // goes to stdin before the caller's bytes
-	user     string
-	terminal *Size
+	user     string // if sudo is needed
 }
 
 var (
@@ -52,20 +57,29 @@ var (
 // clears the environment, and its arguments are logged and show in ps.
 const readScript = "_n='\n'; IFS= read -r _l && eval \"eval $_l\""
 
-// Compile checks c and prepares it for Machine.Start.
-func Compile(c Command) (*Program, error) {
-	if err := c.Validate(); err != nil {
-		return nil, err
-	}
+// loginShell falls back to sh for a user who may not log in.
+const loginShell = `_s=$(getent passwd "$(id -u)" 2>/dev/null); _s=${_s##*:}; case $_s in '' | */nologin | */false) _s=/bin/sh; esac; ` +
+	`export SHELL="$_s"; exec "$_s" `
+
+func (c Command) forUnix(node Node) program {
 	// All on the command's first line, so that the shell's line numbers stay true.
 	var script strings.Builder
 	if c.Dir != "" {
-		fmt.Fprintf(&script, "cd %s || exit 126; ", QuotePath(c.Dir))
+		fmt.Fprintf(&script, "cd %s || exit 126; ", quotePath(c.Dir))
+	} else if c.Login {
+		script.WriteString("cd 2>/dev/null; ")
 	}
 	for _, pair := range c.Env {
 		fmt.Fprintf(&script, "export %s; ", Quote(pair))
 	}
-	script.WriteString(c.Line)
+	switch {
+	case !c.Login:
+		script.WriteString(c.Line)
+	case c.Line == "":
+		script.WriteString(loginShell + "-l")
+	default:
+		script.WriteString(loginShell + "-c " + Quote(c.Line))
+	}
 	if len(c.Argv) > 0 {
 		script.WriteString("exec")
 		for _, arg := range c.Argv {
@@ -73,24 +87,24 @@ func Compile(c Command) (*Program, error) {
 		}
 	}
 
-	p := &Program{script: script.String(), user: c.User}
-	if c.Terminal != nil {
-		p.terminal = &Size{Rows: max(c.Terminal.Rows, 1), Cols: max(c.Terminal.Cols, 1)}
-	}
-	if c.User != "" {
+	p := program{script: script.String()}
+	if c.User != "" && c.User != node.User {
 		inner := p.script
+		p.user = c.User
 		if c.Terminal == nil { // a terminal would echo the script and cut it short
 			inner, p.preamble = readScript, quoteOnOneLine("unset _n _l; "+p.script)+"\n"
 		}
 		p.script = fmt.Sprintf("exec sudo -n -H -u %s -- sh -c %s", Quote(c.User), Quote(inner))
 	}
-	return p, nil
+	return p
 }
 
 // Validate returns why c cannot be run, or nil.
 func (c Command) Validate() error {
 	switch {
-	case c.Line == "" && (len(c.Argv) == 0 || c.Argv[0] == ""):
+	case c.Login && len(c.Argv) > 0:
+		return errors.New("a login shell takes a line, not an argv")
+	case !c.Login && c.Line == "" && (len(c.Argv) == 0 || c.Argv[0] == ""):
 		return errors.New("the command is empty")
 	case c.Line != "" && len(c.Argv) > 0:
 		return errors.New("a command is a shell line or an argv, not both")
@@ -122,9 +136,9 @@ func Quote(text string) string {
 	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
 }
 
-// QuotePath is Quote for a path: a leading "~" means the home directory, and
+// quotePath is Quote for a path: a leading "~" means the home directory, and
 // the result never starts with a dash or depends on CDPATH.
-func QuotePath(path string) string {
+func quotePath(path string) string {
 	switch {
 	case path == "~" || strings.HasPrefix(path, "~/"):
 		return `"$HOME"` + Quote(path[1:])

@@ -12,7 +12,7 @@ import (
 // costs one round trip.
 func (op *Op) appendData(now time.Time, input []byte) []byte {
 	if op.launched {
-		return op.appendStdin(input)
+		return op.appendStdin(now, input)
 	}
 	if op.state == Queued {
 		op.enter(now, Sent)
@@ -23,18 +23,14 @@ func (op *Op) appendData(now time.Time, input []byte) []byte {
 		return input
 	}
 
-	var size Size
-	if op.program.terminal != nil {
-		size = *op.program.terminal
-	}
-	signalAs := cmp.Or(op.program.user, "-")
+	signalAs := cmp.Or(op.user, "-")
 	if op.m.node.UID == 0 {
 		signalAs = "-"
 	}
-	input = appendFrame(input, cmdStart, op.id, op.outputs[Stdout].limit, op.outputs[Stderr].limit, size.Rows, size.Cols, signalAs)
+	input = appendFrame(input, cmdStart, op.id, op.outputs[Stdout].limit, op.outputs[Stderr].limit, op.size.Rows, op.size.Cols, signalAs)
 	input = append(input, op.deferred...)
 	op.launched, op.deferred = true, nil
-	return op.appendStdin(input)
+	return op.appendStdin(now, input)
 }
 
 func (op *Op) appendPiece(input []byte, kind byte, data []byte, packer *packer) []byte {
@@ -133,6 +129,7 @@ func (op *Op) step(alarm *alarm) {
 		op.abandon(alarm.now, failure(CancelUnsure, "the command had not ended %v after it was cancelled", cancelTimeout))
 		return
 	}
+	op.stdin.gathering(alarm)
 	op.stepPost(alarm)
 }
 

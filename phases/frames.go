@@ -11,6 +11,7 @@ const (
 	cmdText          = 'T'
 	cmdStart         = 'X'
 	cmdStdin         = 'I'
+	cmdChunks        = 'J'
 	cmdStdinEnd      = 'F'
 	cmdStdoutCredit  = 'O'
 	cmdStderrCredit  = 'E'

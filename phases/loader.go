@@ -16,6 +16,10 @@ var (
 	launchSource string
 	//go:embed runners/runner.sh
 	shSource string
+	//go:embed runners/process.py
+	processSource string
+	//go:embed runners/chunks.py
+	chunksSource string
 	//go:embed runners/runner.py
 	pythonSource string
 )
@@ -34,7 +38,7 @@ const (
 const loadChunk = 600
 
 var packedPython = sync.OnceValue(func() string {
-	return base64.StdEncoding.EncodeToString(deflate([]byte(pythonSource)))
+	return base64.StdEncoding.EncodeToString(deflate([]byte(processSource + chunksSource + pythonSource)))
 })
 
 // codeLines drops a shell source's comments, blank lines and indentation.

@@ -31,7 +31,7 @@ type Node struct {
 	// Terminal reports whether commands can be given a terminal.
 	Terminal bool
 
-	deflate, dense bool
+	deflate, dense, chunks bool
 }
 
 // Machine is the state of one session. It is not safe for concurrent use, and
@@ -49,6 +49,7 @@ type Machine struct {
 	budget budget
 	live   liveness
 	dense  denseState
+	chunks chunkIndex
 
 	ops    []*Op // unfinished, the longest unserved first
 	lastOp int

@@ -11,7 +11,8 @@ import (
 type Op struct {
 	m       *Machine
 	id      int
-	program *Program
+	size    Size // of its terminal; only columns mark a side terminal
+	user    string
 	state   State
 	since   time.Time
 	changed bool
@@ -45,19 +46,25 @@ var (
 	ErrNoTerminal = errors.New("this node's runner cannot give a command a terminal")
 )
 
-// Start queues a program. The machine must be Ready and under its Node's limit of operations.
-func (m *Machine) Start(now time.Time, program *Program) (*Op, error) {
+// Start queues a valid command. The machine must be Ready and under its Node's limit of operations.
+func (m *Machine) Start(now time.Time, c Command) (*Op, error) {
 	switch {
 	case m.state != Ready || !m.Reusable() || len(m.ops) >= m.budget.operations:
 		return nil, errors.New("the session cannot take an operation")
-	case program.terminal != nil && !m.node.Terminal:
+	case (c.Terminal != nil || c.SideTerminal) && !m.node.Terminal:
 		return nil, ErrNoTerminal
 	}
 	if len(m.ops) == 0 {
 		m.live.busySince = now
 	}
 	m.lastOp++
-	op := &Op{m: m, id: m.lastOp, program: program, state: Queued, since: now, text: program.script}
+	program := c.forUnix(m.node)
+	op := &Op{m: m, id: m.lastOp, user: program.user, state: Queued, since: now, text: program.script}
+	if c.Terminal != nil {
+		op.size = Size{Rows: max(c.Terminal.Rows, 1), Cols: max(c.Terminal.Cols, 1)}
+	} else if c.SideTerminal {
+		op.size.Cols = 1
+	}
 	op.stdin.unsent.WriteString(program.preamble)
 	for i := range op.outputs {
 		op.outputs[i].limit = m.budget.outputWindow[i]
@@ -85,7 +92,7 @@ func (op *Op) Signal(name string) error {
 
 // Resize changes the size of the command's terminal, if it has one.
 func (op *Op) Resize(size Size) {
-	if op.program.terminal != nil {
+	if op.size.Rows > 0 {
 		op.send(cmdResize, size.Rows, size.Cols)
 	}
 }

@@ -141,6 +141,7 @@ func (m *Machine) onHello(now time.Time, hello string) error {
 		Terminal:   slices.Contains(abilities, "terminal"),
 		deflate:    slices.Contains(abilities, "deflate"),
 		dense:      slices.Contains(abilities, "dense"),
+		chunks:     slices.Contains(abilities, "chunks"),
 	}
 	m.live.heard, m.live.delivered = now, m.typed
 	m.creditSession(0)

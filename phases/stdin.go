@@ -1,9 +1,9 @@
 package phases
 
-import "bytes"
-
-// stdinBuffer is how much stdin an operation holds before it pushes back.
-const stdinBuffer = 128 << 10
+import (
+	"bytes"
+	"time"
+)
 
 // stdinStream sends only what the runner can always absorb, so that the
 // runner never stops reading the terminal and a cancel always gets through.
@@ -15,39 +15,89 @@ type stdinStream struct {
 	acked    int64 // pieces
 	closed   bool
 	finished bool
+
+	taken   int // from unsent, so far
+	bulk    bool
+	written time.Time
+	recipe  *recipe // the piece whose chunks are being sent
+}
+
+// MarkBulk keeps the operation's stdin out of the session's memory of chunks.
+func (op *Op) MarkBulk() { op.stdin.bulk = true }
+
+func (op *Op) remembersStdin() bool {
+	return op.m.node.chunks && !op.stdin.bulk && op.stdin.taken < maxRemembered
 }
 
 // WriteStdin takes as much of p as there is room for. open is false once the
 // command takes no more input.
-func (op *Op) WriteStdin(p []byte) (n int, open bool) {
-	in := &op.stdin
+func (op *Op) WriteStdin(now time.Time, p []byte) (n int, open bool) {
+	in, room := &op.stdin, stdinBuffer
 	if in.closed {
 		return 0, false
 	}
-	n = max(0, min(len(p), stdinBuffer-in.unsent.Len()))
-	in.unsent.Write(p[:n])
+	if op.remembersStdin() && in.taken < gatherFrom {
+		room = maxGathered
+	}
+	n = max(0, min(len(p), room-in.unsent.Len()))
+	if in.unsent.Write(p[:n]); room == maxGathered {
+		in.written = now
+	}
 	return n, true
 }
 
 // CloseStdin ends the input after what has been written.
 func (op *Op) CloseStdin() { op.stdin.closed = true }
 
-func (op *Op) appendStdin(input []byte) []byte {
-	in, budget := &op.stdin, op.m.budget
-	size := budget.pieceSize
-	if in.packer.halved {
-		size *= 4
+// gathering reports whether to wait a moment for the rest of a large first
+// input, which is cut into chunks best as a whole. Nothing else is ever held.
+func (in *stdinStream) gathering(alarm *alarm) bool {
+	size := in.unsent.Len()
+	return !in.closed && in.taken < gatherFrom && size >= gatherFrom && size < maxGathered && !alarm.due(in.written.Add(gatherPause))
+}
+
+func (op *Op) appendStdin(now time.Time, input []byte) []byte {
+	in := &op.stdin
+	if in.recipe == nil && !in.gathering(&alarm{now: now}) {
+		input = op.takePiece(input)
 	}
-	size = min(size, in.unsent.Len())
-	if size > 0 && len(in.inFlight) < budget.stdinPieces && in.bytes+size <= budget.stdinWindow {
-		input = op.appendPiece(input, cmdStdin, in.unsent.Next(size), &in.packer)
-		in.inFlight, in.bytes = append(in.inFlight, size), in.bytes+size
-		op.touch()
+	if in.recipe != nil {
+		records, last := in.recipe.next(&op.m.chunks, op.m.budget.pieceSize)
+		if input = op.appendPiece(input, cmdChunks, records, &packer{}); last {
+			in.recipe = nil
+		}
 	}
-	if in.closed && !in.finished && in.unsent.Len() == 0 {
+	if in.closed && !in.finished && in.unsent.Len() == 0 && in.recipe == nil {
 		in.finished = true
 		input = appendFrame(input, cmdStdinEnd, op.id)
 	}
+	return input
+}
+
+// takePiece sends the next piece if there is credit, or makes a recipe of it.
+func (op *Op) takePiece(input []byte) []byte {
+	in, budget := &op.stdin, op.m.budget
+	size, remember := budget.pieceSize, op.remembersStdin() && in.unsent.Len() >= rememberFrom
+	switch {
+	case remember:
+		size = maxGathered
+	case in.packer.halved:
+		size *= 4
+	}
+	size = min(size, in.unsent.Len())
+	if size == 0 || len(in.inFlight) >= budget.stdinPieces || in.bytes+size > budget.stdinWindow && in.bytes >= gatherFrom {
+		return input
+	}
+	if piece := in.unsent.Next(size); remember {
+		in.recipe = newRecipe(bytes.Clone(piece))
+	} else {
+		input = op.appendPiece(input, cmdStdin, piece, &in.packer)
+	}
+	if size > stdinBuffer { // lets go of the memory
+		in.unsent = *bytes.NewBuffer(bytes.Clone(in.unsent.Bytes()))
+	}
+	in.inFlight, in.bytes, in.taken = append(in.inFlight, size), in.bytes+size, in.taken+size
+	op.touch()
 	return input
 }
 
@@ -61,5 +111,5 @@ func (in *stdinStream) acknowledge(pieces int64) {
 // abandon drops unsent input without ending it: a cancelled command must not
 // take half of its input for the whole.
 func (in *stdinStream) abandon() {
-	in.unsent, in.closed, in.finished = bytes.Buffer{}, true, true
+	in.unsent, in.recipe, in.closed, in.finished = bytes.Buffer{}, nil, true, true
 }

@@ -55,6 +55,19 @@ const (
 	maxLine, maxInflated = 256 << 10, 256 << 10
 )
 
+// Stdin.
+const (
+	// How much an operation holds before it pushes back.
+	stdinBuffer = 128 << 10
+	// A first input of this size is gathered until it pauses, ends or is too large.
+	gatherFrom, maxGathered = 4 << 10, 1 << 20
+	gatherPause             = 25 * time.Millisecond
+	// Smaller pieces, passwords among them, are never remembered; nor is more of one stdin.
+	rememberFrom, maxRemembered = 1 << 10, 2 << 20
+	// What the runner keeps for a session.
+	maxChunkBytes, maxChunks = 8 << 20, 8192
+)
+
 // budget is how much a kind of runner can take. Windows count decoded bytes.
 type budget struct {
 	operations   int

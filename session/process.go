@@ -37,8 +37,8 @@ type Exit struct {
 
 var errUnfit = errors.New("the session stopped answering")
 
-// begin sends a program. If it fails, no byte of the program has left.
-func (s *session) begin(ctx context.Context, request *Request, program *phases.Program, dense bool, release func()) (*Process, error) {
+// begin sends a command. If it fails, no byte of it has left.
+func (s *session) begin(ctx context.Context, request *Request, command Command, dense bool, release func()) (*Process, error) {
 	defer context.AfterFunc(ctx, s.wake)()
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -56,7 +56,7 @@ func (s *session) begin(ctx context.Context, request *Request, program *phases.P
 		err = errUnfit
 	}
 	if err == nil {
-		op, err = m.Start(time.Now(), program)
+		op, err = m.Start(time.Now(), command)
 	}
 	if err != nil {
 		return nil, s.describe(err, phases.Queued)
@@ -67,6 +67,9 @@ func (s *session) begin(ctx context.Context, request *Request, program *phases.P
 	s.processes[op], s.used = p, true
 	if request.NoStdin {
 		op.CloseStdin()
+	}
+	if request.Bulk {
+		op.MarkBulk()
 	}
 	p.stops = append(p.stops, context.AfterFunc(ctx, func() { p.cancel(context.Cause(ctx)) }))
 	if s.link == nil {
@@ -154,7 +157,7 @@ func (p *Process) Write(data []byte) (written int, err error) {
 	p.s.mu.Lock()
 	defer p.s.mu.Unlock()
 	for {
-		n, open := p.op.WriteStdin(data[written:])
+		n, open := p.op.WriteStdin(time.Now(), data[written:])
 		if !open {
 			return written, io.ErrClosedPipe
 		}

@@ -26,17 +26,13 @@ func (p *Pool) Start(ctx context.Context, request Request, command Command) (*Pr
 }
 
 func (p *Pool) start(ctx context.Context, request *Request, command Command) (*Process, error) {
-	if err := request.Validate(); err != nil {
+	if err := cmp.Or(request.Validate(), ValidateCommand(command)); err != nil {
 		return nil, err
-	}
-	program, err := phases.Compile(command)
-	if err != nil {
-		return nil, ValidateCommand(command)
 	}
 	request.ConnectTimeout = cmp.Or(request.ConnectTimeout, defaultConnectTimeout)
 	waitUntil := time.Now().Add(request.Wait)
 	for replaced := 0; ; {
-		process, err := p.attempt(ctx, request, program)
+		process, err := p.attempt(ctx, request, command)
 		if err == nil {
 			return process, nil
 		}
@@ -59,7 +55,7 @@ func (p *Pool) start(ctx context.Context, request *Request, command Command) (*P
 	}
 }
 
-func (p *Pool) attempt(ctx context.Context, request *Request, program *phases.Program) (*Process, error) {
+func (p *Pool) attempt(ctx context.Context, request *Request, command Command) (*Process, error) {
 	// A session outlives its credentials, and must not lend them on.
 	if _, err := request.Identity.config.AWS.Credentials.Retrieve(ctx); err != nil {
 		if ctx.Err() != nil {
@@ -77,7 +73,7 @@ func (p *Pool) attempt(ctx context.Context, request *Request, program *phases.Pr
 			return nil, err
 		}
 	}
-	process, err := l.entry.session.begin(ctx, request, program, l.dense, func() { p.release(l) })
+	process, err := l.entry.session.begin(ctx, request, command, l.dense, func() { p.release(l) })
 	if err != nil {
 		p.sessionChanged(l.entry) // now, or the next attempt could get the same dead session
 		p.release(l)

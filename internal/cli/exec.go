@@ -27,6 +27,8 @@ type execOptions struct {
 	env               []string
 	dir, user         string
 	noStdin, terminal bool
+	sideTerminal      bool
+	likeSSH           bool
 	resultFD          int
 }
 
@@ -66,6 +68,7 @@ func execCommand() *cobra.Command {
 	flags.StringVar(&o.user, "user", "", "run as this user, through sudo")
 	flags.BoolVarP(&o.noStdin, "no-stdin", "n", false, "give the command an empty stdin")
 	flags.BoolVarP(&o.terminal, "tty", "t", false, "give the command a terminal")
+	flags.BoolVar(&o.sideTerminal, "side-tty", false, "give the command a /dev/tty for sudo's requiretty, and keep its streams exact")
 	flags.IntVar(&o.resultFD, "result-fd", 0, "write the outcome as JSON to this `descriptor`")
 	o.fleet.addFlags(flags)
 	o.addRouteFlags(flags)
@@ -116,6 +119,7 @@ func (o *execOptions) command(ctx context.Context, c *client.Client, target stri
 		cmd = c.Shell(ctx, o.route, o.words[0])
 	}
 	cmd.Route.Target, cmd.Env, cmd.Dir, cmd.User, cmd.Timeout = target, o.env, o.dir, o.user, o.timeout
+	cmd.SideTerminal, cmd.Login = o.sideTerminal, o.likeSSH
 	return cmd
 }
 
@@ -127,7 +131,7 @@ func (o *execOptions) runOnNode() (execResult, error) {
 	}
 	defer c.Close()
 	var running atomic.Pointer[client.Cmd]
-	ctx, stop := interruptible(func() bool { return running.Load() != nil && running.Load().Signal("INT") == nil })
+	ctx, stop := interruptible(func() bool { return !o.likeSSH && running.Load() != nil && running.Load().Signal("INT") == nil })
 	defer stop()
 
 	cmd := o.command(ctx, c, o.route.Target)

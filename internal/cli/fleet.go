@@ -36,7 +36,9 @@ func (f *fleetOptions) addFlags(flags *pflag.FlagSet) {
 	flags.BoolVar(&f.dryRun, "dry-run", false, "only list the nodes")
 }
 
-func (f *fleetOptions) chosen() bool { return f.flags.Changed("tag") || f.flags.Changed("targets") }
+func (f *fleetOptions) chosen() bool {
+	return f.flags != nil && (f.flags.Changed("tag") || f.flags.Changed("targets"))
+}
 
 func (f *fleetOptions) validate(cmd *cobra.Command, target string) error {
 	var err error

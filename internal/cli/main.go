@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -37,10 +38,12 @@ func Main(args []string) int {
 	}
 	root.SetFlagErrorFunc(usageError)
 	root.AddCommand(
-		execCommand(), putCommand(), getCommand(), statusCommand(), closeCommand(), stopCommand(), doctorCommand(), targetsCommand(),
+		execCommand(), putCommand(), getCommand(), sshCommand(), statusCommand(), closeCommand(), stopCommand(), doctorCommand(), targetsCommand(),
 		serveCommand(), sandboxCommand(), versionCommand(),
 	)
-	root.SetArgs(args[1:])
+	if root.SetArgs(args[1:]); filepath.Base(args[0]) == "ssmd-ssh" {
+		root.SetArgs(append([]string{"ssh"}, args[1:]...))
+	}
 	err := root.Execute()
 	report(os.Stderr, err)
 	return statusOf(err)

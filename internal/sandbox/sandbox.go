@@ -16,9 +16,11 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"os/signal"
 	"path/filepath"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -94,6 +96,12 @@ func Start(config Config) (*Sandbox, error) {
 	if !config.NoQuotas {
 		for action, perSecond := range map[string]int{"StartSession": 3, "ResumeSession": 6, "TerminateSession": 6} {
 			s.quotas[action] = rate.NewLimiter(rate.Limit(perSecond), perSecond)
+		}
+	}
+	// Under nohup or "&" the nodes' shells would inherit ignored signals. Caught ones they do not.
+	for _, each := range []os.Signal{syscall.SIGHUP, syscall.SIGINT} {
+		if signal.Ignored(each) {
+			signal.Notify(make(chan os.Signal, 1), each)
 		}
 	}
 	s.keys = s.NewUser("sandbox")

@@ -142,6 +142,9 @@ func (j *Job) putSmall(ctx context.Context, u *Upload, data []byte) (o offer, er
 	s.talk = func(stdout *bufio.Reader, process *session.Process) error {
 		err := o.read(stdout)
 		if err == nil && o.verdict == "send" && s.stdin == nil {
+			if process.Session().Runner == session.RunnerPython { // it compresses, and remembers plain data
+				o.packing = packPlain
+			}
 			send(process, j.pack(o.packing, data))
 		}
 		return err

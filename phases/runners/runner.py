@@ -5,14 +5,11 @@ describes the frames.
 """
 
 import binascii
-import fcntl
 import os
 import pwd
 import queue
 import select
 import signal
-import struct
-import subprocess
 import sys
 import termios
 import threading
@@ -20,16 +17,15 @@ import time
 import tty
 import zlib
 
-TYPE_CHECKING = False  # importing typing would slow every session's start
+TYPE_CHECKING = False  # at run time the three files are one
 if TYPE_CHECKING:
-    from typing import Dict, List, Optional, Tuple
+    from typing import Dict, List, Tuple
 
-KILL_DELAY = 0.3
+    from chunks import Chunks
+    from process import KILL_DELAY, LARGE_READ, Operation, Output, start_watcher
+
 # Output queued for the terminal. Kept short so that new operations get a turn.
 BACKLOG = 16384
-SMALL_READ, LARGE_READ = 16384, 65536
-# Linux limits one environment string to 128 KiB.
-ENV_CHUNK = 120000
 MAX_DETACHED_PIPES = 256
 ESCAPED = [(bytes([byte]), bytes([61, byte ^ 64])) for byte in b"=\n\r\x04\xef"]
 
@@ -48,50 +44,6 @@ def decode(encoding: bytes, body: bytes) -> bytes:
     else:
         body = binascii.a2b_base64(body)
     return zlib.decompress(body, -15) if encoding in b"zy" else body
-
-
-def signal_group(group: int, user: str, name: str) -> None:
-    """Signal a process group, and through sudo the part that runs as user."""
-    try:
-        if user != "-":
-            script = "trap : $0; kill -s $0 -- -$1"
-            null = subprocess.DEVNULL
-            argv = ["sudo", "-n", "-u", user, "sh", "-c", script, name, str(group)]
-            subprocess.Popen(argv, stdin=null, stdout=null, stderr=null, start_new_session=True)
-    except OSError:
-        pass
-    try:
-        os.killpg(group, getattr(signal, "SIG" + name))
-    except OSError:
-        pass
-
-
-def start_watcher() -> int:
-    """Fork a process that ends unfinished commands however the runner dies.
-
-    It reads lines "GROUP USER" and, to forget a group, "GROUP".
-    """
-    reader, writer = os.pipe()
-    if os.fork():
-        os.close(reader)
-        return writer
-    try:
-        os.setsid()
-        for fd in (writer, 0, 1, 2):
-            os.close(fd)
-        groups: Dict[int, str] = {}
-        for line in os.fdopen(reader):
-            words = line.split()
-            if len(words) == 2:
-                groups[int(words[0])] = words[1]
-            else:
-                groups.pop(int(words[0]), None)
-        for name, pause in (("TERM", KILL_DELAY), ("KILL", 0)):
-            for group, user in groups.items():
-                signal_group(group, user, name)
-            time.sleep(pause if groups else 0)
-    finally:
-        os._exit(0)
 
 
 class Terminal:
@@ -133,162 +85,6 @@ class Terminal:
             os._exit(1)
 
 
-class Output:
-    """A command's stdout or stderr."""
-
-    def __init__(self, op: int, letter: bytes, fd: int, limit: int) -> None:
-        self.op, self.letter, self.fd, self.limit = op, letter, fd, limit
-        self.sent = 0
-        self.cut_at: Optional[int] = None
-        self.read_size = SMALL_READ
-        self.skip_deflate = 0
-
-    def cut(self) -> None:
-        """End the stream after what it holds now; a detached process keeps it open."""
-        if os.isatty(self.fd):
-            self.cut_at = self.sent + 2 * LARGE_READ  # FIONREAD sees only part of a pty's buffer
-        else:
-            self.cut_at = self.sent + struct.unpack("i", fcntl.ioctl(self.fd, termios.FIONREAD, b"1234"))[0]
-
-    def read(self) -> "Optional[bytes]":
-        """Return the next bytes, none at the end, or None if there are none yet."""
-        end = self.limit if self.cut_at is None else min(self.limit, self.cut_at)
-        try:
-            data = os.read(self.fd, min(self.read_size, end - self.sent))
-        except BlockingIOError:
-            return None if self.cut_at is None else b""
-        except OSError:  # how a pty says end of file
-            return b""
-        self.sent += len(data)
-        return data
-
-    def deflate(self, data: bytes) -> "Optional[bytes]":
-        """Compress data if that pays; where it does not, stop trying for a while."""
-        if len(data) < 256:
-            return None
-        if self.skip_deflate:
-            self.skip_deflate -= 1
-            return None
-        deflater = zlib.compressobj(3, zlib.DEFLATED, -15)
-        packed = deflater.compress(data) + deflater.flush()
-        self.read_size = LARGE_READ if len(packed) * 2 < len(data) else SMALL_READ
-        if len(packed) * 10 < len(data) * 9:
-            return packed
-        self.skip_deflate = 8
-        return None
-
-
-class Operation:
-    """One command, from its first piece of text until the daemon confirms it."""
-
-    def __init__(self, number: int) -> None:
-        self.number = number
-        self.text = b""
-        self.user = "-"
-        self.process: Optional[subprocess.Popen[bytes]] = None
-        self.exited = False
-        self.cancelled = False
-        self.is_terminal = False
-        self.stdin = -1
-        self.pieces: List[Optional[memoryview]] = []  # None stands for end of file
-        self.pieces_done = 0
-        self.outputs: Dict[bytes, Output] = {}
-
-    def spawn(self, environment: "Dict[bytes, bytes]", limits: "List[int]", rows: int, cols: int) -> None:
-        # The text goes by the environment: an argument is limited to 128 KiB, and ps shows it.
-        starts = range(0, len(self.text), ENV_CHUNK)
-        chunks = {b"_SSMD%d" % at: self.text[at : at + ENV_CHUNK] for at in starts}
-        script = b'eval "unset %s;%s"' % (b" ".join(chunks), b"".join(b"${%s}" % name for name in chunks))
-        self.text = b""
-        self.is_terminal = rows > 0
-        ours: List[int] = []
-        theirs: List[int] = []
-        try:
-            self.connect(ours, theirs)
-            self.stdin = ours[0]
-            self.resize(rows, cols)
-            self.process = subprocess.Popen(
-                [b"sh", b"-c", script],
-                env={**environment, **chunks},
-                stdin=theirs[0],
-                stdout=theirs[1 % len(theirs)],
-                stderr=theirs[-1],
-                close_fds=False,  # none is inheritable, and old Pythons close them one by one
-                start_new_session=True,
-                preexec_fn=self.adopt_terminal if self.is_terminal else None,
-            )
-        except OSError:
-            self.stdin = -1
-            theirs += ours
-            raise
-        finally:
-            for fd in theirs:
-                os.close(fd)
-        for fd in ours:
-            os.set_blocking(fd, False)
-        for letter, fd, limit in zip((b"O", b"E"), ours[1:], limits):
-            self.outputs[letter] = Output(self.number, letter, fd, limit)
-
-    def connect(self, ours: "List[int]", theirs: "List[int]") -> None:
-        if self.is_terminal:
-            master, slave = os.openpty()
-            theirs.append(slave)
-            ours.append(master)
-            ours.append(os.dup(master))
-            return
-        for readers, writers in ((theirs, ours), (ours, theirs), (ours, theirs)):
-            reader, writer = os.pipe()
-            readers.append(reader)
-            writers.append(writer)
-
-    @staticmethod
-    def adopt_terminal() -> None:
-        fcntl.ioctl(0, termios.TIOCSCTTY, 0)
-
-    def resize(self, rows: int, cols: int) -> None:
-        if self.is_terminal and self.stdin >= 0:
-            fcntl.ioctl(self.stdin, termios.TIOCSWINSZ, struct.pack("4H", rows, cols, 0, 0))
-
-    def send_signal(self, name: str) -> None:
-        if self.process:
-            signal_group(self.process.pid, self.user, name)
-
-    def status(self) -> "Optional[int]":
-        """Return the exit status without reaping, so that the group's id cannot be reused."""
-        if not self.process:
-            return None
-        if not hasattr(os, "waitid"):
-            return self.process.poll()
-        info = os.waitid(os.P_PID, self.process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-        if not info:
-            return None
-        return info.si_status if info.si_code == os.CLD_EXITED else -info.si_status
-
-    def write_stdin(self) -> None:
-        while self.pieces and self.stdin >= 0:
-            piece = self.pieces[0]
-            if piece is None:
-                self.pieces.pop(0)
-                if not self.is_terminal:  # as under ssh, a terminal has no end of file
-                    self.close_stdin()
-                return
-            try:
-                piece = self.pieces[0] = piece[os.write(self.stdin, piece) :]
-            except BlockingIOError:
-                return
-            except OSError:
-                self.close_stdin()
-                return
-            if not piece:
-                self.pieces.pop(0)
-                self.pieces_done += 1
-
-    def close_stdin(self) -> None:
-        if self.stdin >= 0:
-            os.close(self.stdin)
-        self.stdin, self.pieces = -1, []
-
-
 class Runner:
     def __init__(self, nonce: str, lc_ctype: str) -> None:
         self.environment = dict(os.environb)
@@ -299,6 +95,8 @@ class Runner:
         self.woken, wake = os.pipe()
         os.set_blocking(wake, False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
+        for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM):
+            signal.signal(number, signal.SIG_DFL)  # commands would inherit one that is ignored
         signal.set_wakeup_fd(wake)
         self.terminal = Terminal(nonce.encode(), wake)
         self.input = b""
@@ -308,13 +106,14 @@ class Runner:
         self.kills: List[Tuple[float, Operation]] = []
         self.wire_sent = self.wire_limit = 0
         self.dense = False
+        self.chunks = Chunks()
 
     def serve(self) -> None:
         try:
             user = pwd.getpwuid(os.getuid()).pw_name
         except KeyError:
             user = ""
-        hello = "python terminal,deflate,dense %s %d %s" % (os.uname().sysname, os.getuid(), user)
+        hello = "python terminal,deflate,dense,chunks %s %d %s" % (os.uname().sysname, os.getuid(), user)
         self.terminal.say(b"H", 0, os.fsencode(hello))
         while True:
             self.terminal.flush()
@@ -420,7 +219,7 @@ class Runner:
         start = 0
         while True:
             end = header_end = self.input.find(b"\n", start)
-            if end >= 0 and self.input[start : start + 3] in (b"#T ", b"#I ", b"#Y "):
+            if end >= 0 and self.input[start : start + 3] in (b"#T ", b"#I ", b"#J ", b"#Y "):
                 end = self.input.find(b"\x04", header_end)
             if end < 0:
                 break
@@ -443,8 +242,21 @@ class Runner:
             os._exit(0)
         elif kind == b"T":
             self.operations.setdefault(number, Operation(number)).text += decode(args[0], body)
+        elif kind == b"J":
+            self.rebuild(number, decode(args[0], body))
         elif number in self.operations:
             self.steer(self.operations[number], kind, args, body)
+
+    def rebuild(self, number: int, records: bytes) -> None:
+        try:
+            piece = self.chunks.apply(records)
+        except (KeyError, ValueError):
+            self.terminal.say(b"Z", number, b"stdin could not be rebuilt from its chunks")
+            return
+        op = self.operations.get(number)
+        if piece and op and op.stdin >= 0:
+            op.pieces.append(memoryview(piece))
+            self.feed(op)
 
     def steer(self, op: Operation, kind: bytes, args: "List[bytes]", body: bytes) -> None:
         if kind == b"X":
@@ -466,7 +278,7 @@ class Runner:
             for out in op.outputs.values():
                 out.cut()
         elif kind == b"D":
-            op.close_stdin()
+            op.close()
             for out in list(op.outputs.values()):
                 self.outputs.remove(out)
                 self.detach(out)

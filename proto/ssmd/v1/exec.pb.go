@@ -37,7 +37,13 @@ type Command struct {
 	// Cancel the command this long after it was sent.
 	Timeout *durationpb.Duration `protobuf:"bytes,6,opt,name=timeout,proto3" json:"timeout,omitempty"`
 	// For text that is not UTF-8: line, argv, env and cwd are percent-encoded.
-	Escaped       bool `protobuf:"varint,7,opt,name=escaped,proto3" json:"escaped,omitempty"`
+	Escaped bool `protobuf:"varint,7,opt,name=escaped,proto3" json:"escaped,omitempty"`
+	// Runs line as sshd would: in the home directory, by the user's own shell.
+	// An empty line then starts that shell.
+	Login bool `protobuf:"varint,8,opt,name=login,proto3" json:"login,omitempty"`
+	// Gives the command a /dev/tty that nobody reads, for sudo's requiretty. Its
+	// streams stay exact.
+	SideTerminal  bool `protobuf:"varint,9,opt,name=side_terminal,json=sideTerminal,proto3" json:"side_terminal,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -117,6 +123,20 @@ func (x *Command) GetTimeout() *durationpb.Duration {
 func (x *Command) GetEscaped() bool {
 	if x != nil {
 		return x.Escaped
+	}
+	return false
+}
+
+func (x *Command) GetLogin() bool {
+	if x != nil {
+		return x.Login
+	}
+	return false
+}
+
+func (x *Command) GetSideTerminal() bool {
+	if x != nil {
+		return x.SideTerminal
 	}
 	return false
 }
@@ -732,7 +752,7 @@ var File_ssmd_v1_exec_proto protoreflect.FileDescriptor
 
 const file_ssmd_v1_exec_proto_rawDesc = "" +
 	"\n" +
-	"\x12ssmd/v1/exec.proto\x12\assmd.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x14ssmd/v1/common.proto\"\xc7\x01\n" +
+	"\x12ssmd/v1/exec.proto\x12\assmd.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x14ssmd/v1/common.proto\"\x82\x02\n" +
 	"\aCommand\x12\x17\n" +
 	"\x04line\x18\x01 \x01(\tB\x03\x80\x01\x01R\x04line\x12\x17\n" +
 	"\x04argv\x18\x02 \x03(\tB\x03\x80\x01\x01R\x04argv\x12\x15\n" +
@@ -740,7 +760,9 @@ const file_ssmd_v1_exec_proto_rawDesc = "" +
 	"\x03cwd\x18\x04 \x01(\tR\x03cwd\x12\x12\n" +
 	"\x04user\x18\x05 \x01(\tR\x04user\x123\n" +
 	"\atimeout\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12\x18\n" +
-	"\aescaped\x18\a \x01(\bR\aescaped\"6\n" +
+	"\aescaped\x18\a \x01(\bR\aescaped\x12\x14\n" +
+	"\x05login\x18\b \x01(\bR\x05login\x12#\n" +
+	"\rside_terminal\x18\t \x01(\bR\fsideTerminal\"6\n" +
 	"\x04Exit\x12\x16\n" +
 	"\x06status\x18\x01 \x01(\x03R\x06status\x12\x16\n" +
 	"\x06signal\x18\x02 \x01(\rR\x06signal\"6\n" +

@@ -1,0 +1,100 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/ssmd/ssmd/client"
+	"github.com/ssmd/ssmd/internal/version"
+)
+
+// sftpServer tries the places where distributions keep it.
+const sftpServer = `exec sh -c 'for p in /usr/lib/openssh /usr/libexec/openssh /usr/lib/ssh /usr/libexec/ssh /usr/libexec; do ` +
+	`[ -x $p/sftp-server ] && exec $p/sftp-server; done; ` +
+	`echo "ssmd: the node has no sftp-server; use scp -O, or ssmd put and get" >&2; exit 127'`
+
+func sshCommand() *cobra.Command {
+	o := execOptions{likeSSH: true}
+	cmd := &cobra.Command{
+		Use:   "ssh [OpenSSH flags] [user@]TARGET [COMMAND...]",
+		Short: "Stand in for ssh, for rsync, git, scp and the like",
+		Long: "Take OpenSSH's command line. Options that mean nothing here are ignored, and forwarding\n" +
+			"is refused. user@ and -l go through sudo. With no command, or -t, there is a terminal.\n" +
+			"A link named ssmd-ssh does the same. The flags below also work as -o ssmd.NAME=VALUE.",
+		Example:            "  rsync -a -e 'ssmd ssh' site/ i-0123456789abcdef0:site/\n  GIT_SSH_COMMAND='ssmd ssh' git clone i-0123456789abcdef0:repo.git",
+		DisableFlagParsing: true, DisableFlagsInUseLine: true,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			line := sshLine{own: cmd.Flags(), options: map[string]string{}}
+			if err := line.parse(args); errors.Is(err, pflag.ErrHelp) {
+				return err
+			} else if err != nil {
+				return usageError(cmd, err)
+			}
+			return o.runSSH(line)
+		},
+	}
+	o.addRouteFlags(cmd.Flags())
+	cmd.Flags().Lookup("verbose").Shorthand, cmd.Flags().Lookup("json").Hidden = "", true
+	return cmd
+}
+
+func (o *execOptions) runSSH(line sshLine) error {
+	o.route.Target, o.user, o.env = cmp.Or(line.options["hostname"], line.host), line.options["user"], line.env
+	o.words, o.noStdin = []string{cmp.Or(strings.Join(line.command, " "), line.option("remotecommand"))}, line.option("stdinnull") != ""
+	if timeout := line.option("connecttimeout"); timeout != "" && o.route.ConnectTimeout == 0 {
+		if err := (*durationFlag)(&o.route.ConnectTimeout).Set(timeout); err != nil {
+			return fmt.Errorf("ConnectTimeout: %w", err)
+		}
+	}
+	switch {
+	case line.showVersion:
+		_, err := fmt.Fprintln(os.Stderr, "ssmd", version.String())
+		return err
+	case line.showConfig: // how git tells that it may use OpenSSH's options
+		_, err := fmt.Printf("user %s\nhostname %s\nport 22\n", cmp.Or(o.user, "ssm-user"), o.route.Target)
+		return err
+	case line.control != "":
+		return o.control(line.control)
+	case line.options["sessiontype"] == "subsystem" && o.words[0] != "sftp":
+		return fmt.Errorf("the subsystem %q is not supported; sftp is", o.words[0])
+	case line.options["sessiontype"] == "subsystem":
+		o.words[0] = sftpServer
+	}
+	switch wanted := strings.ToLower(cmp.Or(line.options["requesttty"], "auto")); wanted {
+	case "force":
+		o.terminal = true
+	case "yes", "true", "auto":
+		o.terminal = isTerminal(os.Stdin) && !o.noStdin && (wanted != "auto" || o.words[0] == "")
+	}
+	return o.run()
+}
+
+// control answers -O as if the node's pooled sessions were a ControlMaster.
+func (o *execOptions) control(command string) error {
+	if command != "check" && command != "exit" && command != "stop" {
+		return fmt.Errorf("-O %s is not supported; check, exit and stop are", command)
+	}
+	found := false
+	err := o.eachDaemon(nil, func(ctx context.Context, c *client.Client) error {
+		if command != "check" {
+			_, err := c.CloseSessions(ctx, o.route, command == "exit")
+			return err
+		}
+		list, err := c.Sessions(ctx)
+		for _, s := range list.GetSessions() {
+			found = found || s.GetTarget() == o.route.Target || strings.HasPrefix(o.route.Target, "name:")
+		}
+		return err
+	})
+	if err == nil && command == "check" && !found {
+		return fmt.Errorf("%s: there is no session", o.route.Target)
+	}
+	return err
+}

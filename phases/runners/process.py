@@ -1,0 +1,227 @@
+"""Commands and their process groups. It goes before runner.py."""
+
+import fcntl
+import os
+import signal
+import struct
+import subprocess
+import termios
+import time
+import zlib
+
+TYPE_CHECKING = False  # importing typing would slow every session's start
+if TYPE_CHECKING:
+    from typing import Dict, List, Optional
+
+KILL_DELAY = 0.3
+SMALL_READ, LARGE_READ = 16384, 65536
+# Linux limits one environment string to 128 KiB.
+ENV_CHUNK = 120000
+
+
+def signal_group(group: int, user: str, name: str) -> None:
+    """Signal a process group, and through sudo the part that runs as user."""
+    try:
+        if user != "-":
+            script = "trap : $0; kill -s $0 -- -$1"
+            null = subprocess.DEVNULL
+            argv = ["sudo", "-n", "-u", user, "sh", "-c", script, name, str(group)]
+            subprocess.Popen(argv, stdin=null, stdout=null, stderr=null, start_new_session=True)
+    except OSError:
+        pass
+    try:
+        os.killpg(group, getattr(signal, "SIG" + name))
+    except OSError:
+        pass
+
+
+def start_watcher() -> int:
+    """Fork a process that ends unfinished commands however the runner dies.
+
+    It reads lines "GROUP USER" and, to forget a group, "GROUP".
+    """
+    reader, writer = os.pipe()
+    if os.fork():
+        os.close(reader)
+        return writer
+    try:
+        os.setsid()
+        for fd in (writer, 0, 1, 2):
+            os.close(fd)
+        groups: Dict[int, str] = {}
+        for line in os.fdopen(reader):
+            words = line.split()
+            if len(words) == 2:
+                groups[int(words[0])] = words[1]
+            else:
+                groups.pop(int(words[0]), None)
+        for name, pause in (("TERM", KILL_DELAY), ("KILL", 0)):
+            for group, user in groups.items():
+                signal_group(group, user, name)
+            time.sleep(pause if groups else 0)
+    finally:
+        os._exit(0)
+
+
+class Output:
+    """A command's stdout or stderr."""
+
+    def __init__(self, op: int, letter: bytes, fd: int, limit: int) -> None:
+        self.op, self.letter, self.fd, self.limit = op, letter, fd, limit
+        self.sent = 0
+        self.cut_at: Optional[int] = None
+        self.read_size = SMALL_READ
+        self.skip_deflate = 0
+
+    def cut(self) -> None:
+        """End the stream after what it holds now; a detached process keeps it open."""
+        if os.isatty(self.fd):
+            self.cut_at = self.sent + 2 * LARGE_READ  # FIONREAD sees only part of a pty's buffer
+        else:
+            self.cut_at = self.sent + struct.unpack("i", fcntl.ioctl(self.fd, termios.FIONREAD, b"1234"))[0]
+
+    def read(self) -> "Optional[bytes]":
+        """Return the next bytes, none at the end, or None if there are none yet."""
+        end = self.limit if self.cut_at is None else min(self.limit, self.cut_at)
+        try:
+            data = os.read(self.fd, min(self.read_size, end - self.sent))
+        except BlockingIOError:
+            return None if self.cut_at is None else b""
+        except OSError:  # how a pty says end of file
+            return b""
+        self.sent += len(data)
+        return data
+
+    def deflate(self, data: bytes) -> "Optional[bytes]":
+        """Compress data if that pays; where it does not, stop trying for a while."""
+        if len(data) < 256:
+            return None
+        if self.skip_deflate:
+            self.skip_deflate -= 1
+            return None
+        deflater = zlib.compressobj(3, zlib.DEFLATED, -15)
+        packed = deflater.compress(data) + deflater.flush()
+        self.read_size = LARGE_READ if len(packed) * 2 < len(data) else SMALL_READ
+        if len(packed) * 10 < len(data) * 9:
+            return packed
+        self.skip_deflate = 8
+        return None
+
+
+class Operation:
+    """One command, from its first piece of text until the daemon confirms it."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+        self.text = b""
+        self.user = "-"
+        self.process: Optional[subprocess.Popen[bytes]] = None
+        self.exited = False
+        self.cancelled = False
+        self.is_terminal = False
+        self.stdin = -1
+        self.side_terminal = (-1, -1)  # the two ends of one that only serves as /dev/tty
+        self.pieces: List[Optional[memoryview]] = []  # None stands for end of file
+        self.pieces_done = 0
+        self.outputs: Dict[bytes, Output] = {}
+
+    def spawn(self, environment: "Dict[bytes, bytes]", limits: "List[int]", rows: int, cols: int) -> None:
+        # The text goes by the environment: an argument is limited to 128 KiB, and ps shows it.
+        starts = range(0, len(self.text), ENV_CHUNK)
+        chunks = {b"_SSMD%d" % at: self.text[at : at + ENV_CHUNK] for at in starts}
+        script = b'eval "unset %s;%s"' % (b" ".join(chunks), b"".join(b"${%s}" % name for name in chunks))
+        self.text = b""
+        self.is_terminal = rows > 0
+        ours: List[int] = []
+        theirs: List[int] = []
+        try:
+            self.connect(ours, theirs)
+            self.stdin = ours[0]
+            self.resize(rows, cols)
+            if cols and not rows:
+                self.side_terminal = os.openpty()
+            self.process = subprocess.Popen(
+                [b"sh", b"-c", script],
+                env={**environment, **chunks},
+                stdin=theirs[0],
+                stdout=theirs[1 % len(theirs)],
+                stderr=theirs[-1],
+                close_fds=False,  # none is inheritable, and old Pythons close them one by one
+                start_new_session=True,
+                preexec_fn=self.adopt_terminal if cols else None,
+            )
+        except OSError:
+            self.stdin = -1
+            theirs += ours
+            raise
+        finally:
+            for fd in theirs:
+                os.close(fd)
+        for fd in ours:
+            os.set_blocking(fd, False)
+        for letter, fd, limit in zip((b"O", b"E"), ours[1:], limits):
+            self.outputs[letter] = Output(self.number, letter, fd, limit)
+
+    def connect(self, ours: "List[int]", theirs: "List[int]") -> None:
+        if self.is_terminal:
+            master, slave = os.openpty()
+            theirs.append(slave)
+            ours.append(master)
+            ours.append(os.dup(master))
+            return
+        for readers, writers in ((theirs, ours), (ours, theirs), (ours, theirs)):
+            reader, writer = os.pipe()
+            readers.append(reader)
+            writers.append(writer)
+
+    def adopt_terminal(self) -> None:
+        fcntl.ioctl(0 if self.is_terminal else self.side_terminal[1], termios.TIOCSCTTY, 0)
+
+    def close(self) -> None:
+        self.close_stdin()
+        for fd in self.side_terminal:
+            if fd >= 0:
+                os.close(fd)
+
+    def resize(self, rows: int, cols: int) -> None:
+        if self.is_terminal and self.stdin >= 0:
+            fcntl.ioctl(self.stdin, termios.TIOCSWINSZ, struct.pack("4H", rows, cols, 0, 0))
+
+    def send_signal(self, name: str) -> None:
+        if self.process:
+            signal_group(self.process.pid, self.user, name)
+
+    def status(self) -> "Optional[int]":
+        """Return the exit status without reaping, so that the group's id cannot be reused."""
+        if not self.process:
+            return None
+        if not hasattr(os, "waitid"):
+            return self.process.poll()
+        info = os.waitid(os.P_PID, self.process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        if not info:
+            return None
+        return info.si_status if info.si_code == os.CLD_EXITED else -info.si_status
+
+    def write_stdin(self) -> None:
+        while self.pieces and self.stdin >= 0:
+            piece = self.pieces[0]
+            if piece is None:
+                self.pieces.pop(0)
+                if not self.is_terminal:  # as under ssh, a terminal has no end of file
+                    self.close_stdin()
+                return
+            try:
+                piece = self.pieces[0] = piece[os.write(self.stdin, piece) :]
+            except BlockingIOError:
+                return
+            except OSError:
+                self.close_stdin()
+                return
+            if not piece:
+                self.pieces.pop(0)
+                self.pieces_done += 1
+
+    def close_stdin(self) -> None:
+        if self.stdin >= 0:
+            os.close(self.stdin)
+        self.stdin, self.pieces = -1, []
