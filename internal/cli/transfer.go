@@ -32,7 +32,7 @@ func (o *transferOptions) addFlags(cmd *cobra.Command) {
 	flags.IntVar(&o.Parallel, "parallel", 0, "stripe a large file over this many sessions, up to 16 (default 3)")
 	flags.StringVar(&o.bucket.Name, "bucket", "", "send very large files by way of this S3 bucket")
 	flags.Int64Var(&o.bucketMiB, "bucket-min-size", 32, "use the bucket for files of at least this many `MiB`")
-	flags.StringVar(&o.bucket.Region, "bucket-region", "", "the bucket's region, if it is another")
+	flags.StringVar(&o.bucket.Region, "bucket-region", "", "the bucket's region (default: ask S3)")
 	flags.StringVar(&o.bucket.EndpointUrl, "bucket-endpoint", "", "reach S3 at this `URL`")
 	flags.BoolVar(&o.bucket.PathStyle, "bucket-path-style", false, "put the bucket's name in the URL's path")
 	flags.StringVar(&o.bucket.Sse, "bucket-sse", "", "server-side encryption: AES256 or aws:kms")

@@ -17,6 +17,7 @@ import (
 	managertypes "github.com/aws/aws-sdk-go-v2/feature/s3/transfermanager/types"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"github.com/ssmd/ssmd/session"
 )
@@ -110,6 +111,9 @@ func (j *Job) useS3(ctx context.Context, size int64) bool {
 	if j.Bucket == nil || size < cmp.Or(j.Bucket.MinSize, defaultS3From) {
 		return false
 	}
+	if j.Bucket.Region == "" && j.Bucket.EndpointURL == "" {
+		j.Bucket.Region = j.findRegion(ctx)
+	}
 	request, err := j.presigner().PresignGetObject(ctx, &s3.GetObjectInput{Bucket: &j.Bucket.Name, Key: newKey()})
 	if err == nil {
 		err = j.curl(ctx, step{script: callS3, args: map[string]any{"do": "probe"}}, request)
@@ -119,6 +123,19 @@ func (j *Job) useS3(ctx context.Context, size int64) bool {
 		j.OnWarning(fmt.Sprintf("%s cannot reach S3 (%s), so the file goes in-band", j.Request.Target, cause))
 	}
 	return err == nil
+}
+
+// findRegion needs no permission, as S3 names a bucket's region in a refusal too.
+func (j *Job) findRegion(ctx context.Context) string {
+	ctx, cancel := context.WithTimeout(ctx, discardTimeout)
+	defer cancel()
+	head, err := j.s3().HeadBucket(ctx, &s3.HeadBucketInput{Bucket: &j.Bucket.Name})
+	if refusal, ok := errors.AsType[*smithyhttp.ResponseError](err); ok && refusal.Response != nil && refusal.Response.Response != nil {
+		return refusal.Response.Header.Get("X-Amz-Bucket-Region")
+	} else if err != nil {
+		return ""
+	}
+	return aws.ToString(head.BucketRegion)
 }
 
 // remove deletes an object even if the transfer was cancelled, and in a versioned bucket its version.

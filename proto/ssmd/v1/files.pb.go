@@ -249,7 +249,7 @@ func (x *TransferOptions) GetBucket() *Bucket {
 type Bucket struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// The route's region if empty.
+	// Asked of S3 if empty.
 	Region      string `protobuf:"bytes,2,opt,name=region,proto3" json:"region,omitempty"`
 	EndpointUrl string `protobuf:"bytes,3,opt,name=endpoint_url,json=endpointUrl,proto3" json:"endpoint_url,omitempty"`
 	PathStyle   bool   `protobuf:"varint,4,opt,name=path_style,json=pathStyle,proto3" json:"path_style,omitempty"`

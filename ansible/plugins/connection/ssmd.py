@@ -1,0 +1,274 @@
+"""The connection plugin. It drives the ssmd program as Ansible's ssh plugin drives ssh."""
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+name: ssmd
+short_description: Run tasks over pooled AWS Session Manager sessions
+description:
+  - A replacement for C(amazon.aws.aws_ssm) that reads the same variables. It keeps one session for each node across
+    tasks and playbook runs, and needs no S3 bucket and no session-manager-plugin.
+  - Tasks run as the session's user, usually C(ssm-user), whatever C(ansible_user) says. Use C(become) for another.
+author: The ssmd authors
+requirements:
+  - The C(ssmd) program on the controller.
+options:
+  instance_id:
+    description: The managed node's id, or C(name:) and its Name tag. If unset, I(host) is used.
+    vars:
+      - name: ansible_aws_ssm_instance_id
+  host:
+    description: The node, if I(instance_id) is unset.
+    default: inventory_hostname
+    vars:
+      - name: inventory_hostname
+      - name: ansible_host
+  region:
+    description: The node's region.
+    default: us-east-1
+    vars:
+      - name: ansible_aws_ssm_region
+    env:
+      - name: AWS_REGION
+      - name: AWS_DEFAULT_REGION
+  profile:
+    description: The AWS profile. As a variable, it beats keys in the environment.
+    vars:
+      - name: ansible_aws_ssm_profile
+    env:
+      - name: AWS_PROFILE
+      - name: AWS_DEFAULT_PROFILE
+  access_key:
+    description: The access key id. As a variable, it beats a profile in the environment.
+    vars:
+      - name: ansible_aws_ssm_access_key_id
+    env:
+      - name: AWS_ACCESS_KEY_ID
+      - name: AWS_ACCESS_KEY
+  secret_key:
+    description: The secret access key.
+    vars:
+      - name: ansible_aws_ssm_secret_access_key
+    env:
+      - name: AWS_SECRET_ACCESS_KEY
+      - name: AWS_SECRET_KEY
+  session_token:
+    description: The session token of temporary keys.
+    vars:
+      - name: ansible_aws_ssm_session_token
+    env:
+      - name: AWS_SESSION_TOKEN
+  role_arn:
+    description: A role to assume for this host. It is renewed as it expires.
+    vars:
+      - name: ansible_aws_ssm_role_arn
+      - name: ansible_ssmd_role_arn
+  endpoint_url:
+    description: The URL of the SSM API, in place of the region's.
+    vars:
+      - name: ansible_aws_ssm_endpoint_url
+  ssm_document:
+    description: The session document, in place of the account's default shell.
+    vars:
+      - name: ansible_aws_ssm_document
+  ssm_timeout:
+    description: Seconds to wait for a ready session. It does not limit the task.
+    type: integer
+    default: 60
+    vars:
+      - name: ansible_aws_ssm_timeout
+  reconnection_retries:
+    description: How often to try an unreachable node again. A command that may have started is never repeated.
+    type: integer
+    default: 3
+    vars:
+      - name: ansible_aws_ssm_retries
+  bucket_name:
+    description: An S3 bucket for files of 32 MiB and more. Without it they go through the session too.
+    vars:
+      - name: ansible_aws_ssm_bucket_name
+  bucket_endpoint_url:
+    description: The URL of S3, in place of the bucket's region's.
+    vars:
+      - name: ansible_aws_ssm_bucket_endpoint_url
+  bucket_sse_mode:
+    description: Server-side encryption for objects in the bucket.
+    choices: [AES256, "aws:kms"]
+    vars:
+      - name: ansible_aws_ssm_bucket_sse_mode
+  bucket_sse_kms_key_id:
+    description: The KMS key, if I(bucket_sse_mode) is C(aws:kms).
+    vars:
+      - name: ansible_aws_ssm_bucket_sse_kms_key_id
+  s3_addressing_style:
+    description: Whether the bucket's name goes in the URL's path or its host.
+    choices: [path, virtual, auto]
+    default: auto
+    vars:
+      - name: ansible_aws_ssm_s3_addressing_style
+  plugin:
+    description: Accepted and not used, as session-manager-plugin is not needed.
+    vars:
+      - name: ansible_aws_ssm_plugin
+    env:
+      - name: AWS_SESSION_MANAGER_PLUGIN
+  executable:
+    description: The ssmd program.
+    default: ssmd
+    vars:
+      - name: ansible_ssmd_executable
+    env:
+      - name: ANSIBLE_SSMD_EXECUTABLE
+  addr:
+    description:
+      - A shared daemon, as C(unix:///path) or C(host:port).
+      - It uses its own credentials. The controller's AWS variables then do not apply, and keys as variables are an error.
+    vars:
+      - name: ansible_ssmd_addr
+    env:
+      - name: SSMD_ADDR
+  warm_modules:
+    description: Run pipelined modules in a fork of a Python that stays warm on the node for the session.
+    type: boolean
+    default: true
+    vars:
+      - name: ansible_ssmd_warm_modules
+    env:
+      - name: ANSIBLE_SSMD_WARM_MODULES
+  pipelining:
+    description: Pass modules through stdin, not as files. It works with sudo's C(requiretty).
+    type: boolean
+    default: true
+    vars:
+      - name: ansible_pipelining
+    env:
+      - name: ANSIBLE_PIPELINING
+    ini:
+      - section: defaults
+        key: pipelining
+      - section: connection
+        key: pipelining
+"""
+
+EXAMPLES = r"""
+- name: Reach EC2 instances by their ids
+  hosts: all
+  vars:
+    ansible_connection: ssmd.ssm.ssmd
+    ansible_aws_ssm_region: eu-west-1
+  tasks:
+    - ansible.builtin.ping:
+"""
+
+import os
+import time
+from collections.abc import Callable
+from typing import Any
+
+from ansible.errors import AnsibleError, AnsibleFileNotFound
+from ansible.plugins.connection import ConnectionBase
+from ansible.utils.display import Display
+
+from ..plugin_utils import warm
+from ..plugin_utils.escalation import Escalation
+from ..plugin_utils.program import Outcome, Program
+from ..plugin_utils.settings import Settings
+
+display = Display()
+
+
+class Connection(ConnectionBase):  # type: ignore[misc]
+    transport = "ssmd.ssm.ssmd"
+    has_pipelining = True
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._variables: set[str] = set()
+        self._windows = bool(getattr(self._shell, "_IS_WINDOWS", False))
+        if self._windows:
+            self.has_native_async = True
+            self.always_pipeline_modules = True
+            self.module_implementation_preferences = (".ps1", ".exe", "")
+            self.allow_executable = False
+
+    def set_options(self, task_keys: Any = None, var_options: Any = None, direct: Any = None) -> None:
+        super().set_options(task_keys=task_keys, var_options=var_options, direct=direct)
+        self._variables = set(var_options or ())
+
+    def get_option(self, option: str, hostvars: Any = None) -> Any:
+        # Told of a user, Ansible would use that user's home, and skip a become to that user.
+        return None if option == "remote_user" else super().get_option(option, hostvars=hostvars)
+
+    def _connect(self) -> Connection:
+        self._connected = True
+        return self
+
+    def close(self) -> None:
+        """Leave the session in the pool for the next task."""
+        self._connected = False
+
+    def reset(self) -> None:
+        settings = self._settings()
+        self._program(settings).run(["close", *settings.identity_flags(), "--", settings.target]).check()
+
+    def _settings(self) -> Settings:
+        return Settings(self.get_option, self._variables)
+
+    def _program(self, settings: Settings) -> Program:
+        return Program(self.get_option("executable"), settings.environment(), settings.target)
+
+    def _retrying(self, attempt: Callable[[], Outcome]) -> Outcome:
+        for failures in range(self.get_option("reconnection_retries")):
+            outcome = attempt()
+            if not outcome.worth_retrying():
+                return outcome
+            time.sleep(min(2**failures - 1, 30))
+        return attempt()
+
+    def exec_command(self, cmd: str, in_data: bytes | None = None, sudoable: bool = True) -> tuple[int, bytes, bytes]:
+        super().exec_command(cmd, in_data=in_data, sudoable=sudoable)
+        settings = self._settings()
+        program = self._program(settings)
+        escalation = Escalation.of(self.become, cmd, self.get_option("ssm_timeout")) if sudoable and not self._windows else None
+
+        def run(terminal_flags: list[str]) -> Outcome:
+            stdin = in_data
+            if stdin and self.get_option("warm_modules") and not terminal_flags:
+                stdin = warm.wrap(stdin)
+            flags = [*settings.route_flags(), *terminal_flags]
+            return self._retrying(lambda: program.execute(flags, cmd or " ", stdin, escalation))
+
+        outcome = run(escalation.first_flags(in_data) if escalation else [])
+        if escalation:
+            # Only after a refusal for lack of a terminal, so the command has not run.
+            flags = escalation.flags_after(outcome, in_data)
+            outcome = escalation.finish(run(flags) if flags else outcome)
+        outcome.check()
+        return outcome.status, outcome.stdout, outcome.stderr
+
+    def put_file(self, in_path: str, out_path: str) -> None:
+        super().put_file(in_path, out_path)
+        if not os.path.exists(in_path):
+            raise AnsibleFileNotFound(f"file or module does not exist: {in_path}")
+        self._transfer("put", os.path.abspath(in_path), self._remote_path(out_path))
+
+    def fetch_file(self, in_path: str, out_path: str) -> None:
+        super().fetch_file(in_path, out_path)
+        if os.path.isdir(out_path):
+            raise AnsibleError(f"{out_path} is a directory")
+        self._transfer("get", self._remote_path(in_path), os.path.abspath(out_path))
+
+    def _remote_path(self, path: str) -> str:
+        """Older PowerShell shell plugins hand over paths in quotes."""
+        path = os.fsdecode(path)
+        quoted = self._windows and len(path) > 1 and path[0] == path[-1] and path[0] in "'\""
+        return path[1:-1] if quoted else path
+
+    def _transfer(self, verb: str, source: str, destination: str) -> None:
+        settings = self._settings()
+        program = self._program(settings)
+        flags = [*settings.route_flags(), *settings.bucket_flags()]
+        outcome = self._retrying(lambda: program.transfer(verb, flags, source, destination))
+        outcome.check()
+        for line in outcome.stderr.decode(errors="replace").splitlines():
+            display.warning(line)

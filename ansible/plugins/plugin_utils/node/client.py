@@ -1,0 +1,116 @@
+"""Runs on the node in each task's own Python, so it imports as little as it can."""
+
+import _socket
+import marshal
+import os
+import resource
+import sys
+
+# Warm interpreters for one user in one session.
+SLOTS = 4
+# These differ with every call of sudo or su.
+PER_CALL = (b"SUDO_COMMAND", b"XDG_SESSION_ID")
+
+
+def hand_over(payload: bytes, server_source: str) -> bytes:
+    """Return a payload to run in this process, or exit as the warm run did."""
+    try:
+        runner, description = find_runner(), describe()
+        link, free = find_server(runner, description)
+        if not link and free:
+            listener = _socket.socket(_socket.AF_UNIX)
+            listener.bind(free)
+            listener.listen(64)
+            if os.fork() == 0:
+                return become_server(server_source, listener, runner, description)
+            listener.close()
+            link = find_server(runner, description)[0]
+    except (OSError, ValueError):
+        link = None
+    if not link:
+        return payload
+    # From here on the module may have run, so there is no way back.
+    streams = b"".join(fd.to_bytes(4, sys.byteorder) for fd in range(3))
+    link.settimeout(None)
+    link.sendmsg([b"."], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, streams)])
+    link.sendall(framed(marshal.dumps((dict(os.environb), payload))))
+    answer = link.recv(16)
+    if not answer:
+        sys.exit("ssmd: the warm interpreter died while the module ran")
+    status = int(answer)
+    if status < 0:
+        import signal
+
+        if -status != signal.SIGKILL:
+            signal.signal(-status, signal.SIG_DFL)
+        os.kill(os.getpid(), -status)
+    os._exit(status)
+
+
+def become_server(source: str, listener: _socket.socket, runner: int, description: "tuple[bytes, bytes]") -> bytes:
+    """Only a worker returns from here: the server itself must never run a payload."""
+    try:
+        scope: dict[str, type] = {}
+        exec(source, scope)
+        payload: bytes = scope["Server"](listener, runner, description).serve()
+    except BaseException:
+        os._exit(1)
+    return payload
+
+
+def framed(data: bytes) -> bytes:
+    return len(data).to_bytes(4, "big") + data
+
+
+def find_runner() -> int:
+    """ssmd's Python runner is the parent of each command's session leader."""
+    with open(f"/proc/{os.getsid(0)}/stat", "rb") as stat:
+        runner = int(stat.read().rpartition(b")")[2].split()[1])
+    with open(f"/proc/{runner}/cmdline", "rb") as command:
+        if b"_SSMD" not in command.read():
+            raise ValueError("no runner")
+    return runner
+
+
+def stamp(path: str) -> "tuple[int, ...]":
+    try:
+        info = os.stat(path)
+    except OSError:
+        return ()
+    return info.st_dev, info.st_ino, info.st_size, info.st_mtime_ns
+
+
+def describe() -> "tuple[bytes, bytes]":
+    """Return what picks a warm interpreter, and what must still be true of it."""
+    environment = sorted(item for item in os.environb.items() if item[0] not in PER_CALL)
+    umask = os.umask(0)
+    os.umask(umask)
+    state = (
+        (os.getresuid(), os.getresgid(), os.getgroups(), umask, os.nice(0)),
+        [resource.getrlimit(limit) for limit in range(16)],
+        (sys.path, sys.version, stamp(sys.executable), stamp("/etc/localtime"), os.getcwd(), stamp(".")[:2]),
+        [(name, stamp(getattr(module, "__file__", None) or "")) for name, module in sys.modules.items()],
+    )
+    return ascii((sys.executable, tuple(sys.flags), environment)).encode(), ascii(state).encode()
+
+
+def find_server(runner: int, description: "tuple[bytes, bytes]") -> "tuple[_socket.socket | None, str]":
+    """Return a link to the server that matches, or else the name of a free slot."""
+    free = ""
+    for slot in range(SLOTS):
+        name, link = f"\0ssmd-warm-{runner}-{os.geteuid()}-{slot}", _socket.socket(_socket.AF_UNIX)
+        link.settimeout(10)
+        try:
+            link.connect(name)
+            owner = link.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)[4:8]
+            if int.from_bytes(owner, sys.byteorder) == os.geteuid():
+                link.sendall(framed(marshal.dumps((*description, slot == SLOTS - 1 and not free))))
+                answer = link.recv(1)
+                if answer == b"y":
+                    return link, ""
+                if answer == b"x":
+                    free = free or name
+        except ConnectionRefusedError:
+            free = free or name
+        link.close()
+    return None, free

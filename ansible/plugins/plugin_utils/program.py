@@ -1,0 +1,102 @@
+"""Runs the ssmd program and reads its verdict."""
+
+from __future__ import annotations
+
+import json
+import os
+import shlex
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from ansible.errors import AnsibleConnectionFailure, AnsibleError
+from ansible.utils.display import Display
+
+display = Display()
+
+# These fail a task. Any other reason makes the host unreachable.
+TASK_FAILURES = {
+    *("INVALID_ARGUMENT", "COMMAND_TOO_LARGE", "UNSUPPORTED", "SPAWN_FAILED", "LOCAL_FILE"),
+    *("FILE_ERROR", "FILE_NOT_FOUND", "FILE_CHANGED", "CHECKSUM_MISMATCH", "S3_FAILED"),
+}
+PASSING = {"TARGET_NOT_CONNECTED", "SESSION_LOST", "WEBSOCKET_FAILED", "AWS_UNREACHABLE", "DAEMON_UNREACHABLE", "SHUTTING_DOWN"}
+
+
+@dataclass
+class Outcome:
+    """status is the command's own, and means nothing if there is an error."""
+
+    status: int
+    stdout: bytes
+    stderr: bytes
+    error: dict[str, Any] = field(default_factory=dict)
+
+    def worth_retrying(self) -> bool:
+        return self.error.get("reason") in PASSING and not self.error["may_have_started"]
+
+    def check(self) -> None:
+        if not self.error:
+            return
+        text = self.stderr.decode(errors="replace")
+        message = text[text.find("ssmd: ") :].strip() if "ssmd: " in text else f"ssmd: {self.error['cause']}"
+        raise (AnsibleError if self.error["reason"] in TASK_FAILURES else AnsibleConnectionFailure)(message)
+
+
+class Dialogue(Protocol):
+    def wants_stdin(self) -> bool: ...
+
+    def converse(self, process: subprocess.Popen[bytes]) -> tuple[bytes, bytes]: ...
+
+
+class Program:
+    def __init__(self, executable: str, environment: dict[str, str], target: str) -> None:
+        self.executable, self.environment, self.target = executable, environment, target
+
+    def execute(self, flags: list[str], command: str, stdin: bytes | None, dialogue: Dialogue | None) -> Outcome:
+        if dialogue and not dialogue.wants_stdin():
+            dialogue = None
+        if not stdin and not dialogue:
+            flags = [*flags, "-n"]
+        reader, writer = os.pipe()
+        with open(reader, "rb") as verdict:
+            try:
+                outcome = self.run(["exec", f"--result-fd={writer}", *flags, "--", self.target, command], stdin, dialogue, [writer])
+            finally:
+                os.close(writer)
+            return judge(outcome, verdict.read())
+
+    def transfer(self, verb: str, flags: list[str], source: str, destination: str) -> Outcome:
+        outcome = self.run([verb, "--json", *flags, "--", self.target, source, destination])
+        return judge(outcome, outcome.stdout)
+
+    def run(
+        self, args: list[str], stdin: bytes | None = None, dialogue: Dialogue | None = None, fds: Sequence[int] = ()
+    ) -> Outcome:
+        argv = [self.executable, *args]
+        display.vvv(f"EXEC {shlex.join(argv)}", host=self.target)
+        pipe = subprocess.PIPE
+        try:
+            process = subprocess.Popen(argv, stdin=pipe, stdout=pipe, stderr=pipe, bufsize=0, env=self.environment, pass_fds=fds)
+        except FileNotFoundError as error:
+            raise AnsibleError(f"{self.executable} is not installed; put it on PATH, or set ansible_ssmd_executable") from error
+        except (OSError, ValueError) as error:
+            raise AnsibleError(f"{self.executable} cannot be run with this command: {error}") from error
+        with process:
+            try:
+                early_stdout, early_stderr = dialogue.converse(process) if dialogue else (b"", b"")
+                stdout, stderr = process.communicate(stdin)
+            finally:
+                process.kill()  # after a task's timeout, the remote command goes with it
+        outcome = Outcome(process.returncode, early_stdout + stdout, early_stderr + stderr)
+        if process.returncode:
+            outcome.error = {"reason": "INVALID_ARGUMENT", "cause": f"it ended with status {process.returncode}"}
+        return outcome
+
+
+def judge(outcome: Outcome, verdict: bytes) -> Outcome:
+    """Tell a command's own status, even 255, from a failure of ssmd's."""
+    if verdict:
+        result = json.loads(verdict)
+        outcome.status, outcome.error = result.get("status", 0), result.get("error", {})
+    return outcome

@@ -1,0 +1,43 @@
+"""Wraps a pipelined module so that the node runs it in a warm interpreter.
+
+The task's own command still runs, sudo and all, and starts a Python. That
+Python only describes itself to a warm one, and hands over its streams if the
+two are alike. Otherwise it runs the module itself.
+"""
+
+from __future__ import annotations
+
+import functools
+from pathlib import Path
+
+# Python 2 must be able to read this, and to run the module as it is.
+BOOTSTRAP = """\
+def _ssmd(client, server, payload):
+    import sys
+    del globals()["_ssmd"]
+    if sys.version_info >= (3, 8) and sys.platform == "linux":
+        scope = {"__name__": "ssmd"}
+        exec(client, scope)
+        payload = scope["hand_over"](payload, server)
+    return compile(payload, "<stdin>", "exec")
+try:
+    exec(_ssmd(%a, %a, %a))
+except Exception:
+    import sys
+    kind, error, trace = sys.exc_info()
+    error.__traceback__ = trace.tb_next
+    sys.excepthook(kind, error, trace.tb_next)
+    sys.exit(1)
+"""
+
+
+@functools.cache
+def node_source(name: str) -> str:
+    return (Path(__file__).parent / "node" / name).read_text()
+
+
+def wrap(stdin: bytes) -> bytes:
+    """Return anything but a Python module's payload unchanged."""
+    if not stdin.startswith(b"#!") or b"\n_ANSIBALLZ_WRAPPER = True" not in stdin[:1000]:
+        return stdin
+    return (BOOTSTRAP % (node_source("client.py"), node_source("server.py"), stdin)).encode()
