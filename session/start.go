@@ -186,7 +186,7 @@ func (s *session) overdue(since time.Time, limit time.Duration, cause error) (*E
 	state := s.machine.State()
 	switch left := time.Until(since.Add(limit + s.quotaWaited)); {
 	case cause != nil:
-	case s.awaitingQuota && s.setback == nil:
+	case s.awaitingQuota:
 		return nil, min(limit, time.Second)
 	case left > 0:
 		return nil, left

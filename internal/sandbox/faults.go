@@ -172,3 +172,6 @@ func (s *Sandbox) each(target string, do func(*relay)) int {
 
 // SetOnline decides whether StartSession finds the node connected.
 func (s *Sandbox) SetOnline(target string, online bool) { s.nodes[target].offline.Store(!online) }
+
+// UseHost puts another name for the sandbox into the websocket URLs that it issues.
+func (s *Sandbox) UseHost(host string) { s.streamHost.Store(&host) }

@@ -83,7 +83,7 @@ func (s *Sandbox) relays(target string) (relays []*relay) {
 func (r *relay) ticket() object {
 	token := rand.Text()
 	r.token.Store(&token)
-	url := "wss://" + r.sandbox.address + "/v1/data-channel/" + r.id + "?role=publish_subscribe&cell-number=AAEA+sandbox"
+	url := "wss://" + *r.sandbox.streamHost.Load() + "/v1/data-channel/" + r.id + "?role=publish_subscribe&cell-number=AAEA+sandbox"
 	return object{"SessionId": r.id, "StreamUrl": url, "TokenValue": token}
 }
 

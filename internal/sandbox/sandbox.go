@@ -20,6 +20,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -57,13 +58,14 @@ type Config struct {
 
 // Sandbox is a running stand-in.
 type Sandbox struct {
-	config  Config
-	dir     string
-	address string
-	server  *http.Server
-	tls     *tls.Config
-	master  cipher.AEAD // behind every KMS data key
-	keys    Keys
+	config     Config
+	dir        string
+	address    string
+	streamHost atomic.Pointer[string]
+	server     *http.Server
+	tls        *tls.Config
+	master     cipher.AEAD // behind every KMS data key
+	keys       Keys
 
 	ctx   context.Context
 	stop  context.CancelFunc
@@ -132,6 +134,7 @@ func (s *Sandbox) start() (err error) {
 		return err
 	}
 	s.address = listener.Addr().String()
+	s.UseHost(s.address)
 	s.server = &http.Server{Handler: s.routes(), ReadHeaderTimeout: time.Minute, ErrorLog: log.New(io.Discard, "", 0)}
 	s.tasks.Go(func() { _ = s.server.Serve(tls.NewListener(listener, s.tls)) })
 
