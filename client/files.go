@@ -26,7 +26,7 @@ func lastName(path, separators string) string {
 
 // remoteName also splits at backslashes in a path that starts as Windows's do.
 func remoteName(path string) string {
-	if strings.HasPrefix(path, `\`) || strings.HasPrefix(path, `~\`) || len(path) > 2 && path[1:3] == `:\` {
+	if start, _, found := strings.Cut(path, `\`); found && (start == "" || start == "~" || strings.HasSuffix(start, ":") && !strings.Contains(start, "/")) {
 		return lastName(path, `/\`)
 	}
 	return lastName(path, "/")

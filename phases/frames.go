@@ -24,6 +24,7 @@ const (
 	cmdPing          = 'P'
 	cmdEcho          = 'Y'
 	cmdUseDense      = 'U'
+	cmdRecords       = 'a'
 	cmdQuit          = 'Q'
 )
 

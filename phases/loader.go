@@ -32,6 +32,8 @@ const (
 	Auto   Runner = ""
 	Python Runner = "python"
 	Sh     Runner = "sh"
+	// PowerShell is chosen by itself, on Windows.
+	PowerShell Runner = "powershell"
 )
 
 // loadChunk keeps lines far below the terminal's limit even after quoting.
@@ -69,6 +71,9 @@ func probeLine(nonce string) []byte {
 
 // loadLines has the loader start a runner.
 func loadLines(nonce string, runner Runner) []byte {
+	if runner == PowerShell {
+		return psLoadLines(nonce)
+	}
 	var lines []byte
 	add := func(code string) { lines = fmt.Appendf(lines, "%s %s\n", nonce, code) }
 	setSource := func(source string) {

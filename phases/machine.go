@@ -42,14 +42,15 @@ type Machine struct {
 	since  time.Time
 	err    error
 
-	parser parser
-	screen screen
-	pre    preState
-	node   Node
-	budget budget
-	live   liveness
-	dense  denseState
-	chunks chunkIndex
+	parser  parser
+	screen  screen
+	console *console // only on Windows
+	pre     preState
+	node    Node
+	budget  budget
+	live    liveness
+	dense   denseState
+	chunks  chunkIndex
 
 	ops    []*Op // unfinished, the longest unserved first
 	lastOp int
@@ -155,6 +156,12 @@ func (m *Machine) Output(now time.Time, output []byte) {
 	if m.state < Ready {
 		m.sawOutput(now)
 	}
+	if m.console != nil {
+		if m.state < Ready {
+			m.screen.add(output)
+		}
+		output = m.console.feed(now, output)
+	}
 	err := m.parser.feed(output, func(msg message) error { return m.onMessage(now, msg) }, m.screen.add)
 	if err != nil {
 		if _, classified := errors.AsType[*Failure](err); !classified {
@@ -169,7 +176,7 @@ func (m *Machine) onMessage(now time.Time, msg message) error {
 	case m.state < Ready:
 		return m.onPreMessage(now, msg)
 	case m.state > Ready:
-		if msg.kind == msgEnded && string(msg.text) == "0" {
+		if msg.kind == msgEnded && string(msg.text) == "0" && m.console == nil {
 			m.goodbyeKeyAt = now
 		}
 		return nil
@@ -201,6 +208,9 @@ func (m *Machine) Step(now time.Time) time.Time {
 		for i := len(m.ops) - 1; i >= 0; i-- { // an operation that ends removes itself
 			m.ops[i].step(&alarm)
 		}
+		if m.console != nil {
+			m.control = m.console.acknowledge(&alarm, m.control)
+		}
 		m.stepDense(&alarm)
 		m.stepLiveness(&alarm)
 	default:
@@ -213,6 +223,14 @@ func (m *Machine) Step(now time.Time) time.Time {
 // leave soon: control frames overtake data that has not been taken, and an
 // operation that has been taken may have run.
 func (m *Machine) Input(now time.Time) []byte {
+	input := m.takeInput(now)
+	if m.console != nil {
+		asKeys(input)
+	}
+	return input
+}
+
+func (m *Machine) takeInput(now time.Time) []byte {
 	input := m.control
 	if m.control = nil; m.err != nil {
 		return input

@@ -42,8 +42,9 @@ type Outcome struct {
 
 // Errors of operations.
 var (
-	ErrCancelled  = errors.New("the command was cancelled")
-	ErrNoTerminal = errors.New("this node's runner cannot give a command a terminal")
+	ErrCancelled    = errors.New("the command was cancelled")
+	ErrNotOnWindows = errors.New("a command on Windows can have no terminal and no other user")
+	ErrNoTerminal   = errors.New("this node's runner cannot give a command a terminal")
 )
 
 // Start queues a valid command. The machine must be Ready and under its Node's limit of operations.
@@ -51,6 +52,8 @@ func (m *Machine) Start(now time.Time, c Command) (*Op, error) {
 	switch {
 	case m.state != Ready || !m.Reusable() || len(m.ops) >= m.budget.operations:
 		return nil, errors.New("the session cannot take an operation")
+	case m.console != nil && (c.User != "" || c.Terminal != nil || c.SideTerminal || c.Login && c.Line == ""):
+		return nil, ErrNotOnWindows
 	case (c.Terminal != nil || c.SideTerminal) && !m.node.Terminal:
 		return nil, ErrNoTerminal
 	}
@@ -59,6 +62,9 @@ func (m *Machine) Start(now time.Time, c Command) (*Op, error) {
 	}
 	m.lastOp++
 	program := c.forUnix(m.node)
+	if m.console != nil {
+		program = c.forWindows()
+	}
 	op := &Op{m: m, id: m.lastOp, user: program.user, state: Queued, since: now, text: program.script}
 	if c.Terminal != nil {
 		op.size = Size{Rows: max(c.Terminal.Rows, 1), Cols: max(c.Terminal.Cols, 1)}
@@ -68,6 +74,9 @@ func (m *Machine) Start(now time.Time, c Command) (*Op, error) {
 	op.stdin.unsent.WriteString(program.preamble)
 	for i := range op.outputs {
 		op.outputs[i].limit = m.budget.outputWindow[i]
+	}
+	if m.console != nil {
+		op.outputs[Stderr].clixml = &clixml{}
 	}
 	m.ops = append(m.ops, op)
 	return op, nil

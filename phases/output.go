@@ -27,6 +27,7 @@ type outputStream struct {
 	limit     int64
 	ended     bool
 
+	clixml *clixml
 	marker []byte // once the stream has been cut: where it may end
 	held   []byte // a tail that may be the start of the marker
 }
@@ -84,7 +85,10 @@ func (op *Op) onChunk(now time.Time, stream Stream, chunk outputChunk) error {
 		return fmt.Errorf("the node sent more %v than it had credit for", stream)
 	}
 	op.streaming(now)
-	if data = out.upToMarker(data); op.cancelled.IsZero() {
+	if data = out.upToMarker(data); out.clixml != nil {
+		data = out.clixml.filter(data)
+	}
+	if op.cancelled.IsZero() {
 		out.unread.Write(data)
 	}
 	op.credit(stream)
@@ -108,6 +112,9 @@ func (out *outputStream) upToMarker(data []byte) []byte {
 
 func (out *outputStream) end(total int64) {
 	if !out.ended {
+		if out.clixml != nil {
+			out.held = append(out.clixml.filter(out.held), out.clixml.flush()...)
+		}
 		out.unread.Write(out.held)
 		out.ended, out.announced, out.held = true, total, nil
 	}

@@ -1,6 +1,7 @@
 package phases
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
 	"strings"
@@ -66,7 +67,12 @@ func (m *Machine) mayType(alarm *alarm) bool {
 
 func (m *Machine) stepProbe(alarm *alarm) {
 	now := alarm.now
+	if m.console == nil && m.screen.showsPowerShell() {
+		m.console, m.pre.probes, m.pre.nextProbe = &console{nonce: m.config.Nonce, early: map[int64][]byte{}}, 0, now
+	}
 	switch {
+	case m.console != nil && m.config.Runner != Auto:
+		m.Fail(now, failure(NoRunner, "the node's shell is PowerShell, where there is no %s runner", m.config.Runner))
 	case m.screen.askedPassword():
 		m.Fail(now, errPassword())
 	case alarm.due(m.since.Add(m.config.ShellTimeout)):
@@ -76,8 +82,11 @@ func (m *Machine) stepProbe(alarm *alarm) {
 			m.Fail(now, errPassword())
 		}
 	case m.pre.probes < maxProbes && alarm.due(m.pre.nextProbe):
-		m.control = append(m.control, probeLine(m.config.Nonce)...)
-		m.pre.nextProbe = now.Add(min(firstProbeInterval<<m.pre.probes, maxProbeInterval))
+		line, interval := probeLine(m.config.Nonce), min(firstProbeInterval<<m.pre.probes, maxProbeInterval)
+		if m.console != nil { // it is slow to echo, and loses nothing
+			line, interval = psProbeLine(m.config.Nonce), maxProbeInterval
+		}
+		m.control, m.pre.nextProbe = append(m.control, line...), now.Add(interval)
 		m.pre.probes++
 		alarm.due(m.pre.nextProbe)
 	}
@@ -95,17 +104,17 @@ func (m *Machine) onPreMessage(now time.Time, msg message) error {
 			return errPassword()
 		}
 		m.enter(now, LoadRunner)
-		if m.config.Runner == Sh {
-			m.load(Sh)
+		if m.console != nil {
+			m.load(PowerShell)
 		} else {
-			m.load(Python)
+			m.load(cmp.Or(m.config.Runner, Python))
 		}
 	case m.state != LoadRunner:
 	case msg.kind == msgHello:
 		return m.onHello(now, string(msg.text))
 	case msg.kind == msgRefused:
 		m.pre.refusals = append(m.pre.refusals, strconv.QuoteToASCII(string(msg.text)))
-		if m.config.Runner != Auto || m.pre.loading == Sh {
+		if m.config.Runner != Auto || m.pre.loading != Python {
 			return failure(NoRunner, "no runner can start: the node says %s", strings.Join(m.pre.refusals, " and "))
 		}
 		m.load(Sh)
@@ -131,10 +140,7 @@ func (m *Machine) onHello(now time.Time, hello string) error {
 		uid = -1
 	}
 	abilities := strings.Split(words[1], ",")
-	m.budget = shBudget
-	if m.pre.loading == Python {
-		m.budget = pythonBudget
-	}
+	m.budget = map[Runner]budget{Python: pythonBudget, Sh: shBudget, PowerShell: powerShellBudget}[m.pre.loading]
 	m.node = Node{
 		Runner: m.pre.loading, OS: words[2], UID: uid, User: strings.TrimSpace(words[4]),
 		Operations: m.budget.operations,

@@ -13,7 +13,7 @@ type screen struct {
 }
 
 type screenPatterns struct {
-	escape, asking, asked *regexp.Regexp
+	escape, asking, asked, powerShell *regexp.Regexp
 }
 
 // Compiled on first use, to spare the start of every CLI process.
@@ -22,7 +22,9 @@ var patterns = sync.OnceValue(func() screenPatterns {
 	return screenPatterns{
 		escape: regexp.MustCompile(`\x1b(\[[0-?]*[ -/]*[@-~]|\][^\a\x1b]*(\a|\x1b\\)|[ -/]*[0-~])`),
 		asking: regexp.MustCompile(`(?i)(` + secret + `|\[sudo)[^\n]*[:：] *$`),
-		asked:  regexp.MustCompile(`(?m)(\[sudo\] [^\n]*|^Password): *$`),
+		// Its prompt, its banner or its window's title, or else its complaint about the probe for sh.
+		powerShell: regexp.MustCompile(`PS ([A-Z]:\\|/)[^\n>]*>|Windows ?PowerShell|CategoryInfo|ParserError`),
+		asked:      regexp.MustCompile(`(?m)(\[sudo\] [^\n]*|^Password): *$`),
 	}
 })
 
@@ -44,6 +46,10 @@ func Printable(text string) string {
 		}
 		return -1
 	}, patterns().escape.ReplaceAllString(text, ""))
+}
+
+func (s *screen) showsPowerShell() bool { 
+	return patterns().powerShell.Match(s.tail) || patterns().powerShell.MatchString(s.text())
 }
 
 // askingPassword reports whether the cursor stands at a password prompt.

@@ -84,6 +84,11 @@ var (
 		operations: 128, outputWindow: [2]int64{1 << 20, 1 << 20},
 		stdinWindow: 512 << 10, stdinPieces: 1024, pieceSize: 16 << 10, sessionCredit: true,
 	}
+	// Each operation is a PowerShell process. The console's records bound the output in flight.
+	powerShellBudget = budget{
+		operations: 8, outputWindow: [2]int64{1 << 20, 1 << 20},
+		stdinWindow: 512 << 10, stdinPieces: 1024, pieceSize: 16 << 10,
+	}
 	shBudget = budget{
 		operations: 1, outputWindow: [2]int64{80 << 10, 32 << 10},
 		stdinWindow: 256 << 10, stdinPieces: 8, pieceSize: 32 << 10,

@@ -27,7 +27,7 @@ var failures = map[phases.FailureKind]struct {
 	phases.AgentSilent:    {AgentSilent, hintAgent},
 	phases.ShellStuck:     {ShellNotReady, hintProfile},
 	phases.PasswordPrompt: {PasswordPrompt, hintProfile},
-	phases.NoRunner:       {NoRunner, "the node needs Python 3.6 or later, or base64, dd, mkfifo, mktemp, setsid and a writable folder"},
+	phases.NoRunner:       {NoRunner, "the node needs Python 3.6 or later, or base64, dd, mkfifo, mktemp, setsid and a writable folder; on Windows, a PowerShell that allows Add-Type"},
 	phases.RunnerDied:     {RunnerDied, "look for a full disk or the out-of-memory killer on the node"},
 	phases.PeerSilent:     {NodeSilent, hintAgent},
 	phases.Corrupt:        {CorruptOutput, hintRerun},
@@ -50,6 +50,8 @@ func AsError(err error) *Error {
 		e.Reason, e.Hint = CommandTooLarge, "send a long script through stdin instead"
 	case errors.Is(err, phases.ErrNoTerminal):
 		e.Reason, e.Hint = Unsupported, "a terminal needs Python 3.6 or later on the node; leave out -t"
+	case errors.Is(err, phases.ErrNotOnWindows):
+		e.Reason, e.Hint = Unsupported, "leave out -t and --user"
 	case errors.Is(err, protocol.ErrNotAShell):
 		e.Reason, e.Hint = InvalidDocument, "name a document of type Standard_Stream, or none"
 	case errors.Is(err, context.DeadlineExceeded):

@@ -38,9 +38,16 @@ func Steering(env []string) []string {
 	return steering
 }
 
-// Settle makes the paths in this process's own environment absolute.
+// Settle makes the SDK read this process's environment as the AWS CLI would.
 func Settle() error {
-	for _, pair := range Steering(os.Environ()) {
+	settled := Steering(os.Environ())
+	// The SDK builds the clients that fetch credentials before it reads the common endpoint.
+	for _, service := range []string{"STS", "SSO", "SSO_OIDC", "SIGNIN"} {
+		if name, common := "AWS_ENDPOINT_URL_"+service, os.Getenv("AWS_ENDPOINT_URL"); common != "" && os.Getenv(name) == "" {
+			settled = append(settled, name+"="+common)
+		}
+	}
+	for _, pair := range settled {
 		name, value, _ := strings.Cut(pair, "=")
 		if err := os.Setenv(name, value); err != nil {
 			return err

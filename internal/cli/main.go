@@ -38,7 +38,7 @@ func Main(args []string) int {
 	}
 	root.SetFlagErrorFunc(usageError)
 	root.AddCommand(
-		execCommand(), putCommand(), getCommand(), sshCommand(), statusCommand(), closeCommand(), stopCommand(), doctorCommand(), targetsCommand(),
+		execCommand(), putCommand(), getCommand(), sshCommand(), statusCommand(), closeCommand(), stopCommand(), doctorCommand(), conformanceCommand(), targetsCommand(),
 		serveCommand(), sandboxCommand(), versionCommand(),
 	)
 	if root.SetArgs(args[1:]); filepath.Base(args[0]) == "ssmd-ssh" {

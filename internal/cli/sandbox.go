@@ -31,7 +31,8 @@ func sandboxCommand() *cobra.Command {
 		Use:   "sandbox [flags] [-- COMMAND...]",
 		Short: "Run a local stand-in for AWS and its nodes",
 		Long: "Run a stand-in for SSM, KMS, STS and the gateway on loopback, with the nodes demo,\n" +
-			"demo-kms, demo-old, demo-sh and demo-freeze. It needs no AWS account and cannot reach one.\n\n" +
+			"demo-kms, demo-old, demo-sh, demo-freeze and, if pwsh is installed, demo-win. It needs\n" +
+			"no AWS account and cannot reach one.\n\n" +
 			"The nodes are THIS MACHINE: their commands run as you, on your files.\n\n" +
 			"COMMAND runs with the AWS variables set and this ssmd on PATH. With no command, the\n" +
 			"sandbox prints the variables to export and stays up.",

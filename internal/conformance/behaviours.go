@@ -24,9 +24,10 @@ func behaviours(windows bool) []Case {
 		{"a timeout keeps the output so far", timeout},
 		{"a cancel ends the process tree, with stdin backed up", cancel},
 		{"commands at once", concurrent},
+		{"put and get", files},
 	}
 	if windows {
-		return cases
+		return append(cases, Case{"an argv quoted by Windows rules", windowsArgv}, Case{"CLIXML becomes plain text", clixml}, Case{"statuses", windowsStatuses})
 	}
 	return append(cases, Case{"an exact argv", argv}, Case{"a signal reaches the command", interrupt})
 }
@@ -120,7 +121,7 @@ func cancel(ctx context.Context, n Node) error {
 	running, stop := context.WithCancel(ctx)
 	defer stop()
 	cmd := n.shell(running, `trap "" TERM; sleep 600 & echo $!; wait`,
-		`& (Get-Process -Id $PID).Path -NoProfile -Command '[Console]::Out.WriteLine($PID); Start-Sleep 600'`)
+		`powershell -NoProfile -Command '[Console]::Out.WriteLine($PID); Start-Sleep 600'`)
 	if !n.Windows { // the child would inherit it, and PowerShell reads a redirected stdin
 		cmd.Stdin = bytes.NewReader(Noise(2, 20_000_000))
 	}

@@ -46,6 +46,12 @@ func exchanges() []exchange {
 		{name: "a 1 MiB command", sh: "x='" + huge + "'; echo ${#x}", ps: "$x='" + huge + "'; [Console]::Out.Write('' + $x.Length + [char]10)", stdout: fmt.Sprintln(len(huge))},
 		{name: "200,000 lines of stdout", sh: "seq 1 200000", stdout: Count(200000)},
 		{name: "200,000 lines of stderr", sh: "seq 1 200000 >&2", stderr: Count(200000)},
+		{name: "10,000 lines, each once", ps: "[Console]::Out.NewLine = [char]10; 1..10000", stdout: Count(10000)},
+		{name: "a line of 5,000 characters", ps: "[Console]::Out.NewLine = [char]10; 'x' * 5000", stdout: long[:5000] + "\n"},
+		{
+			name: "a 50 KB script that reads 200 KB", stdin: noise[:200_000], stdout: "200000 日本\n", status: 5,
+			ps: "# " + long[:50_000] + "\n$all = New-Object IO.MemoryStream; " + psIn + ".CopyTo($all); [Console]::Out.NewLine = [char]10; \"$($all.Length) 日本\"; exit 5",
+		},
 		{name: "several lines and a here-document", sh: "cat <<'E'\n$a \\ `b`\nE\necho done # remark", stdout: "$a \\ `b`\ndone\n"},
 		{name: "death by a signal", sh: "kill -s KILL $$", status: 137},
 		{name: "no terminal", sh: "test -t 0 || test -t 1 || test -t 2 || (: </dev/tty) 2>/dev/null || echo none", stdout: "none\n"},

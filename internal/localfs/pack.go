@@ -30,6 +30,8 @@ func Pack(dir string, w io.Writer, warn func(string)) error {
 	if resolved, err := filepath.EvalSymlinks(root); err == nil {
 		root = resolved
 	}
+	// busybox's tar gives a directory its mode and time at once, so each is named again at the end.
+	var dirs []tar.Header
 	err := filepath.Walk(root, func(path string, info fs.FileInfo, err error) error {
 		if err != nil {
 			return err
@@ -43,8 +45,10 @@ func Pack(dir string, w io.Writer, warn func(string)) error {
 			return packFile(archive, header, path, info)
 		case fs.ModeDir:
 			if header.Typeflag, header.Name = tar.TypeDir, header.Name+"/"; name == "." {
-				header.Name = "./"
+				header.Name = "."
 			}
+			dirs = append(dirs, *header)
+			header.Mode |= 0o700
 		case fs.ModeSymlink:
 			header.Typeflag = tar.TypeSymlink
 			header.Linkname, err = os.Readlink(path)
@@ -54,6 +58,9 @@ func Pack(dir string, w io.Writer, warn func(string)) error {
 		}
 		return errors.Join(err, archive.WriteHeader(header))
 	})
+	for i := len(dirs) - 1; i >= 0 && err == nil; i-- {
+		err = archive.WriteHeader(&dirs[i])
+	}
 	if err != nil {
 		return err
 	}

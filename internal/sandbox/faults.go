@@ -25,6 +25,8 @@ type Counts struct {
 	// Frozen sessions stopped their output on an invalid byte.
 	Frozen  int
 	Expired int
+	// LinesLost scrolled off a Windows console unseen. LogonRaces are starts that overlapped there.
+	LinesLost, LogonRaces int
 	// BytesIn and BytesOut are the payloads of data frames to and from agents.
 	BytesIn, BytesOut int
 	// PeakSessions is the most that were open on one node at once.

@@ -4,6 +4,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"strings"
 )
 
 // bound is the associated data that ties a key to its context. fmt sorts maps.
@@ -30,6 +31,9 @@ func (s *Sandbox) decrypt(blob []byte, context map[string]string) ([]byte, error
 }
 
 func (s *Sandbox) decryptCall(in request) (object, *apiError) {
+	if target, ok := strings.CutPrefix(in.EncryptionContext["aws:ssm:TargetId"], agentIDPrefix); ok {
+		in.EncryptionContext["aws:ssm:TargetId"] = target
+	}
 	key, err := s.decrypt(in.CiphertextBlob, in.EncryptionContext)
 	if err != nil {
 		return nil, &apiError{code: err.Error()}

@@ -39,12 +39,16 @@ type Node struct {
 	// Without lists prefixes of programs that the node does not have, such as "python".
 	Without []string
 	Env     []string
+	// Windows puts pwsh behind a model of the Windows agent's console.
 	Windows bool
+	// ScreenResetEvery makes that console lose its place at every so-manieth scrape.
+	ScreenResetEvery int
 
 	// Isolated gives the node a private copy of the system's folders, in which
 	// sessions run as ssm-user, who may sudo, beside a user app. It needs root on Linux.
 	Isolated bool
-	// Setup is a script that an Isolated node runs as root when it starts.
+	// Setup is a script that an Isolated node runs as root when it starts, or a
+	// Windows node's PowerShell profile.
 	Setup string
 	// RealAgent is the path of AWS's ssm-agent-worker, to run in place of the
 	// simulated agent. It implies Isolated, and needs a Confined process.
@@ -65,8 +69,14 @@ func DemoNodes() []Node {
 		{ID: "demo-sh", Without: []string{"python"}},
 		{ID: "demo-freeze", Version: FreezingAgent},
 	}
+	if _, err := exec.LookPath("pwsh"); err == nil {
+		nodes = append(nodes, Node{ID: "demo-win", Windows: true})
+	}
 	for i := range nodes {
 		nodes[i].Tags = map[string]string{"Name": nodes[i].ID, "Env": "demo"}
+	}
+	if last := nodes[len(nodes)-1]; last.Windows { // one command cannot suit both kinds
+		last.Tags["Env"] = "demo-windows"
 	}
 	return nodes
 }
@@ -77,6 +87,7 @@ type node struct {
 	dir     string
 	version agent.Version
 	offline atomic.Bool
+	logons  atomic.Int64
 	environ func() ([]string, error)
 	machine *machine
 	real    *realAgent
@@ -126,7 +137,12 @@ func (n *node) prepare() ([]string, error) {
 	if n.machine != nil {
 		home = "/home/" + sessionUser
 	}
-	return append([]string{"PATH=" + path, "HOME=" + home, "TERM=xterm-256color", "LANG=C.UTF-8", n.marker()}, n.Env...), nil
+	env := append([]string{"PATH=" + path, "HOME=" + home, "TERM=xterm-256color", "LANG=C.UTF-8", n.marker()}, n.Env...)
+	if !n.Windows {
+		return env, nil
+	}
+	more, err := installPowerShell(bin)
+	return append(env, more...), err
 }
 
 // marker is a variable by which the node's processes are found.
@@ -154,6 +170,9 @@ func (n *node) openTerminal() (agent.Terminal, error) {
 	env, err := n.environ()
 	if err != nil {
 		return nil, err
+	}
+	if n.Windows {
+		return n.openConsole(env)
 	}
 	shell := exec.Command("/usr/bin/env", "sh")
 	if n.machine != nil {

@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -17,7 +18,11 @@ import (
 	"github.com/ssmd/ssmd/protocol"
 )
 
-const agentPrincipal = "ssm-agent"
+const (
+	agentPrincipal = "ssm-agent"
+	// agentIDPrefix goes before a node's id where the real agent sees it, as that refuses short ids.
+	agentIDPrefix = "i-sandbox-"
+)
 
 // realAgent is AWS's own agent, attached to the sandbox's gateway.
 type realAgent struct {
@@ -57,12 +62,12 @@ func (n *node) startRealAgent() error {
 		"/etc/amazon/ssm/amazon-ssm-agent.json": {
 			"Identity": object{
 				"ConsumptionOrder": []string{"CustomIdentity"},
-				"CustomIdentities": []object{{"InstanceID": n.ID, "Region": Region, "CredentialsProvider": "DEFAULT"}},
+				"CustomIdentities": []object{{"InstanceID": agentIDPrefix + n.ID, "Region": Region, "CredentialsProvider": "DEFAULT"}},
 			},
 			"Agent": object{"Region": Region}, "Mgs": endpoint, "Ssm": endpoint, "Mds": endpoint, "S3": endpoint,
 			"Kms": object{"Endpoint": s.URL(), "RequireKMSChallengeResponse": !s.config.UnsignedDial},
 		},
-		"/var/lib/amazon/ssm/runtimeconfig/identity_config.json": {"InstanceId": n.ID, "IdentityType": "CustomIdentity"},
+		"/var/lib/amazon/ssm/runtimeconfig/identity_config.json": {"InstanceId": agentIDPrefix + n.ID, "IdentityType": "CustomIdentity"},
 	} {
 		text, _ := json.Marshal(content)
 		write := n.machine.command("/bin/sh", "-c", `mkdir -p "${0%/*}" && cat >"$0"`, path)
@@ -136,7 +141,7 @@ func (s *Sandbox) serveAgentToken(w http.ResponseWriter, r *http.Request) {
 func (s *Sandbox) serveControlChannel(w http.ResponseWriter, r *http.Request) {
 	var a *realAgent
 	s.mu.Lock()
-	if n := s.nodes[r.PathValue("node")]; n != nil {
+	if n := s.nodes[strings.TrimPrefix(r.PathValue("node"), agentIDPrefix)]; n != nil {
 		a = n.real
 	}
 	s.mu.Unlock()

@@ -68,10 +68,11 @@ type Job struct {
 	Bucket    *Bucket
 	OnWarning func(string)
 
-	shared   []string // arguments of every step
-	retries  atomic.Int64
-	sessions sync.Map
-	unpacked atomic.Int64 // ranges to go before compression is tried again
+	shared    []string // arguments of every step
+	retries   atomic.Int64
+	sessions  sync.Map
+	onWindows atomic.Bool
+	unpacked  atomic.Int64 // ranges to go before compression is tried again
 }
 
 // Validate checks what needs no node.
@@ -148,6 +149,7 @@ func (j *Job) attempt(ctx context.Context, s step) (string, error) {
 		return "", err
 	}
 	j.sessions.Store(process.Session().ID, true)
+	j.onWindows.Store(process.Session().OS == phases.Windows)
 	if s.stdin != nil {
 		go send(process, s.stdin)
 	}

@@ -149,25 +149,29 @@ func (j *Job) putSmall(ctx context.Context, u *Upload, data []byte) (o offer, er
 		}
 		return err
 	}
-	_, err = j.run(ctx, s)
+	if _, err = j.run(ctx, s); err != nil && j.onWindows.Load() { // where a script that is ended cannot clean up
+		j.discard(ctx)
+	}
 	return o, err
+}
+
+// discard removes the temporary file. If that fails too, the guard will see to it.
+func (j *Job) discard(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), discardTimeout)
+	defer cancel()
+	_, _ = j.run(ctx, step{script: putDiscard})
 }
 
 func (j *Job) putLarge(ctx context.Context, u *Upload, data io.Reader, src *source) (o offer, viaS3 bool, err error) {
 	_, err = j.run(ctx, step{script: putPrepare, args: digestArgs(u.Expected), talk: func(stdout *bufio.Reader, _ *session.Process) error {
 		return o.read(stdout)
 	}})
-	if o.verdict != "send" {
-		return o, false, err
-	}
 	defer func() {
-		if err != nil { // if this fails too, the guard will see to it
-			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), discardTimeout)
-			defer cancel()
-			_, _ = j.run(ctx, step{script: putDiscard})
+		if err != nil && (o.verdict == "send" || j.onWindows.Load()) {
+			j.discard(ctx)
 		}
 	}()
-	if err != nil {
+	if err != nil || o.verdict != "send" {
 		return o, false, err
 	}
 	defer j.keepTemporary(ctx)()

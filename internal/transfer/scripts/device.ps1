@@ -1,0 +1,1 @@
+Fail 'a device cannot be written on Windows'

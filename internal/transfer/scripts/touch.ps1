@@ -1,0 +1,1 @@
+# With no guard, there is nothing to keep away.

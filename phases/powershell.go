@@ -1,0 +1,103 @@
+package phases
+
+import (
+	_ "embed"
+	"encoding/base64"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+)
+
+var (
+	//go:embed runners/probe.ps1
+	psProbeSource string
+	//go:embed runners/runner.ps1
+	psRunnerSource string
+	//go:embed runners/runner.cs
+	csRunnerSource string
+	//go:embed runners/command.ps1
+	psCommandSource string
+)
+
+// psLoadChunk keeps a line within the console's width.
+const psLoadChunk = 180
+
+// psText is an expression for any text. No quoting would be safe, as
+// PowerShell takes several Unicode characters for quotes.
+func psText(text string) string {
+	return "[Text.Encoding]::UTF8.GetString([Convert]::FromBase64String('" + base64.StdEncoding.EncodeToString([]byte(text)) + "'))"
+}
+
+func psInflated(text string) string {
+	return "(New-Object IO.StreamReader (New-Object IO.Compression.DeflateStream ([IO.MemoryStream][Convert]::FromBase64String('" +
+		base64.StdEncoding.EncodeToString(deflate([]byte(text))) + "')),([IO.Compression.CompressionMode]::Decompress))).ReadToEnd()"
+}
+
+// psRecord is an expression for a record, in two parts so that no echo is one.
+func psRecord(nonce string, number int64, frame string) string {
+	return "'{'+'" + formatRecord(nonce, number, "~"+nonce+" "+frame+"|")[1:] + "'"
+}
+
+func psProbeLine(nonce string) []byte {
+	return fmt.Appendf(nil, "$n='%s';$r=%s;%s\n", nonce, psRecord(nonce, 0, "R 0"), strings.Join(codeLines(psProbeSource), ""))
+}
+
+var packedPowerShell = sync.OnceValue(func() string {
+	return "$code=" + psInflated(csRunnerSource) + ";Invoke-Expression " + psInflated(psRunnerSource)
+})
+
+func psLoadLines(nonce string) (lines []byte) {
+	script := "$refusal=" + psRecord(nonce, 1, "N 0 PowerShell cannot compile or start it") + ";" + packedPowerShell()
+	for chunk := range slices.Chunk([]byte(script), psLoadChunk) {
+		lines = fmt.Appendf(lines, "%s%s\n", nonce, chunk)
+	}
+	return fmt.Appendf(lines, "%s\n", nonce)
+}
+
+func (c Command) forWindows() program {
+	var script strings.Builder
+	assign := func(name, value string) {
+		if value != "" {
+			fmt.Fprintf(&script, "$_%s=%s\n", name, psText(value))
+		}
+	}
+	if c.PowerShell != "" {
+		c.Line = c.PowerShell
+	}
+	if c.Login && c.Dir == "" {
+		c.Dir = "~"
+	}
+	assign("line", c.Line)
+	assign("dir", c.Dir)
+	if len(c.Argv) > 0 {
+		assign("program", c.Argv[0])
+		assign("arguments", windowsCommandLine(c.Argv[1:]))
+	}
+	script.WriteString("$_env=@(\n")
+	for _, pair := range c.Env {
+		script.WriteString(psText(pair) + "\n")
+	}
+	return program{script: script.String() + ")\n" + strings.Join(codeLines(psCommandSource), "\n")}
+}
+
+// windowsCommandLine quotes arguments as the C runtime and CommandLineToArgvW read them.
+func windowsCommandLine(args []string) string {
+	words := slices.Clone(args)
+	for i, arg := range args {
+		if arg != "" && !strings.ContainsAny(arg, " \t\n\v\"") {
+			continue
+		}
+		word, backslashes := []byte{'"'}, 0
+		for _, c := range []byte(arg) {
+			if c == '"' {
+				word = append(word, strings.Repeat(`\`, backslashes+1)...)
+			}
+			if word, backslashes = append(word, c), backslashes+1; c != '\\' {
+				backslashes = 0
+			}
+		}
+		words[i] = string(word) + strings.Repeat(`\`, backslashes) + `"`
+	}
+	return strings.Join(words, " ")
+}
