@@ -48,7 +48,7 @@ func Printable(text string) string {
 	}, patterns().escape.ReplaceAllString(text, ""))
 }
 
-func (s *screen) showsPowerShell() bool { 
+func (s *screen) showsPowerShell() bool {
 	return patterns().powerShell.Match(s.tail) || patterns().powerShell.MatchString(s.text())
 }
 

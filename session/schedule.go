@@ -107,7 +107,8 @@ func (s *pass) checkSiblings(e *entry) {
 }
 
 // countsOnOpening reports whether w should wait for a session that is opening.
-// Until one has shown that the node works, and what it can take, all wait for it.
+// Until one has shown that the node works, what it can take and whether its
+// starts may overlap, all wait for it.
 func (s *pass) countsOnOpening(w *waiter) bool {
 	if s.promised == nil {
 		s.promised, s.promisedBulk = map[*entry]int{}, map[*entry]int{}
@@ -116,7 +117,7 @@ func (s *pass) countsOnOpening(w *waiter) bool {
 	for _, e := range s.node.entries {
 		switch {
 		case !e.opening():
-		case s.node.serial, e.key == w.key && !proven:
+		case s.node.serial, len(s.node.capacity) == 0, e.key == w.key && !proven:
 			return true
 		case e.key == w.key && s.promised[e] < capacity && (!w.request.Bulk || s.promisedBulk[e] == 0):
 			s.promised[e]++

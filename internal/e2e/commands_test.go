@@ -282,7 +282,7 @@ func TestBadRequestsLeaveTheDaemonWorking(t *testing.T) {
 			func(c *client.Cmd) { c.Line = strings.Repeat("x", 8<<20) },
 		},
 		"TARGET_NOT_CONNECTED": {func(c *client.Cmd) { c.Route.Target = "nowhere" }},
-		"INVALID_DOCUMENT":     {func(c *client.Cmd) { c.Route.Document = "Nothing" }},
+		"INVALID_DOCUMENT":     {func(c *client.Cmd) { c.Route.Document = "Nothing" }, func(c *client.Cmd) { c.Route.Document = sandbox.SSHDocument }},
 	} {
 		for _, change := range changes {
 			cmd := b.Shell("true")
@@ -293,7 +293,7 @@ func TestBadRequestsLeaveTheDaemonWorking(t *testing.T) {
 		}
 	}
 	b.Expect("echo ok", "ok\n")
-	equal(t, "starts", b.Succeeded("StartSession"), 1)
+	equal(t, "starts, the port session's included", b.Succeeded("StartSession"), 2)
 }
 
 func TestFailingStdinCancelsInsteadOfEnding(t *testing.T) {

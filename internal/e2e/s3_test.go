@@ -30,7 +30,7 @@ func newFakeS3(t *testing.T) *fakeS3 {
 	handler := gofakes3.New(s.store).Server()
 	url := mock(t, func(w http.ResponseWriter, r *http.Request) {
 		who, scope := "daemon", r.Header.Get("Authorization")
-		if strings.HasPrefix(r.UserAgent(), "curl") {
+		if scope == "" {
 			who, scope = "node", r.URL.Query().Get("X-Amz-Credential")
 		}
 		s.seen.Store(fmt.Sprint(who, " ", r.Method, " ", r.Header.Get("X-Amz-Server-Side-Encryption"), " ", strings.Split(scope, "/")[2]), true)

@@ -27,6 +27,7 @@ type request struct {
 
 	Target, DocumentName, Reason string
 	SessionID                    string `json:"SessionId"`
+	Parameters                   map[string][]string
 	NextToken                    string
 	MaxResults                   int
 	Filters                      []filter

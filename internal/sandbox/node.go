@@ -198,14 +198,19 @@ func (n *node) startSession(r *relay) agentEnd {
 	if s.config.Quick {
 		firstRead = 20 * time.Millisecond
 	}
-	return agent.Start(agent.Config{
+	config := agent.Config{
 		Version: n.version, SessionID: r.id, NodeID: n.ID, KeyID: n.keyID(), Profile: n.Profile,
 		TerminalDelay: cmp.Or(n.TerminalDelay, 35*time.Millisecond), FirstReadDelay: firstRead,
 		OpenTerminal: n.openTerminal, Decrypt: s.decrypt, Send: r.fromAgent, OnEnd: r.end,
 		OnInputDiscarded:   func() { s.count(&s.counts.Discarded, 1) },
 		OnOutputFrozen:     func() { s.count(&s.counts.Frozen, 1) },
 		TranslateInputLine: n.Windows,
-	})
+	}
+	if r.port != "" {
+		config.Port, config.KeyID, config.Profile, config.TerminalDelay, config.FirstReadDelay = r.port, "", "", 0, 0
+		config.OpenTerminal = func() (agent.Terminal, error) { return agent.DialPort(r.port) }
+	}
+	return agent.Start(config)
 }
 
 // AsRoot runs a script as root on an Isolated node, outside any session.

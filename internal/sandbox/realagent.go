@@ -184,13 +184,14 @@ type remoteSession struct {
 func (a *realAgent) startSession(r *relay) agentEnd {
 	session := &remoteSession{agent: a, relay: r, attached: make(chan struct{})}
 	r.remote.Store(session)
-	content, _ := json.Marshal(object{
-		"SessionId": r.id, "DocumentName": ShellDocument,
-		"DocumentContent": object{
-			"schemaVersion": "1.0", "sessionType": "Standard_Stream",
-			"inputs": object{"kmsKeyId": r.node.keyID(), "shellProfile": object{"linux": r.node.Profile}},
-		},
-	})
+	name, document := ShellDocument, object{
+		"schemaVersion": "1.0", "sessionType": "Standard_Stream",
+		"inputs": object{"kmsKeyId": r.node.keyID(), "shellProfile": object{"linux": r.node.Profile}},
+	}
+	if r.port != "" {
+		name, document = SSHDocument, object{"schemaVersion": "1.0", "sessionType": "Port", "properties": object{"portNumber": r.port}}
+	}
+	content, _ := json.Marshal(object{"SessionId": r.id, "DocumentName": name, "DocumentContent": document})
 	a.control.Load().write(serviceFrame("interactive_shell", object{"SchemaVersion": 1, "TaskId": r.id, "Topic": "session", "Content": string(content)}))
 	return session
 }

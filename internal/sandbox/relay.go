@@ -25,6 +25,7 @@ type relay struct {
 	id      string
 	node    *node
 	owner   string
+	port    string // on the node, if it is a port session
 
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -42,8 +43,8 @@ type relay struct {
 	remote atomic.Pointer[remoteSession]
 }
 
-func (s *Sandbox) newRelay(id string, n *node, owner string) *relay {
-	r := &relay{sandbox: s, id: id, node: n, owner: owner, messageRate: rate.NewLimiter(1000, 200), dialed: make(chan struct{})}
+func (s *Sandbox) newRelay(id string, n *node, owner, port string) *relay {
+	r := &relay{sandbox: s, id: id, node: n, owner: owner, port: port, messageRate: rate.NewLimiter(1000, 200), dialed: make(chan struct{})}
 	r.ctx, r.cancel = context.WithCancel(s.ctx)
 	r.toClient, r.toAgent = newLane(r.ctx, s.config.RoundTrip/2), newLane(r.ctx, s.config.RoundTrip/2)
 	r.idle = time.AfterFunc(s.config.IdleTimeout, func() {

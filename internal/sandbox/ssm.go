@@ -17,13 +17,17 @@ const (
 
 func (s *Sandbox) startSession(in request) (object, *apiError) {
 	n := s.nodes[in.Target]
+	port := ""
+	if in.DocumentName == SSHDocument {
+		port = append(in.Parameters["portNumber"], "22")[0]
+	}
 	switch {
-	case in.DocumentName != "" && in.DocumentName != ShellDocument:
+	case in.DocumentName != "" && in.DocumentName != ShellDocument && port == "":
 		return nil, &apiError{"InvalidDocument", "Document with name " + in.DocumentName + " does not exist."}
 	case n == nil || in.region != Region || n.offline.Load():
 		return nil, &apiError{"TargetNotConnected", in.Target + " is not connected."}
 	}
-	r := s.newRelay(path.Base(in.who.arn)+"-"+strings.ToLower(rand.Text()), n, in.who.arn)
+	r := s.newRelay(path.Base(in.who.arn)+"-"+strings.ToLower(rand.Text()), n, in.who.arn, port)
 	if r == nil {
 		return nil, &apiError{"InternalServerError", "The sandbox is closing."}
 	}

@@ -26,6 +26,7 @@ type Config struct {
 	Version            Version
 	SessionID, NodeID  string
 	KeyID              string // asks for KMS encryption
+	Port               string // makes it a port session, whose bytes pass undamaged
 	Profile            string
 	TerminalDelay      time.Duration // between the handshake and the terminal's creation
 	FirstReadDelay     time.Duration
@@ -82,13 +83,14 @@ func (s *Session) Terminate() {
 }
 
 func (s *Session) run() error {
+	var err error
 	if s.config.KeyID != "" {
-		if err := s.handshake(); err != nil {
-			return err
-		}
+		err = s.handshake()
+	} else if s.config.Port != "" {
+		err = s.portHandshake()
 	}
-	if !sleep(s.ctx, s.config.TerminalDelay) {
-		return nil
+	if err != nil || !sleep(s.ctx, s.config.TerminalDelay) {
+		return err
 	}
 	terminal, err := s.config.OpenTerminal()
 	if err != nil {
@@ -128,8 +130,11 @@ func (s *Session) pump(terminal Terminal) {
 		if err != nil {
 			return
 		}
-		wasFrozen := text.frozen
-		if data := text.pass(buffer[:n]); len(data) > 0 {
+		data, wasFrozen := buffer[:n], text.frozen
+		if s.config.Port == "" {
+			data = text.pass(data)
+		}
+		if len(data) > 0 {
 			if s.keys != nil {
 				data = s.keys.seal(data)
 			}

@@ -1,0 +1,46 @@
+# Run with and without warm modules, on two like nodes. The results must be the same.
+- hosts: node
+  gather_facts: false
+  ignore_errors: true
+  vars:
+    dir: /var/tmp/work
+  tasks:
+    - {name: facts, setup: {gather_subset: ["!all", "!min", user, python, distribution]}}
+    - {name: report, misbehave: {}}
+    - {name: nothing leaks from the last task, misbehave: {}}
+    - {name: environment, misbehave: {}, environment: {SITE: "{{ item }}"}, loop: [a, b, c, d, e, a]}
+    - {name: bad ends, misbehave: {how: "{{ item }}"}, loop: [raise, exit, kill]}
+    - {name: bad argument, file: {path: /x, state: nonsense}}
+    - {name: missing interpreter, ping: {}, vars: {ansible_python_interpreter: /no/python}}
+    - {name: failing command, shell: "echo out; echo err >&2; exit 3"}
+
+    - {name: as app, misbehave: {}, become: true, become_user: app}
+    - {name: group, group: {name: fresh, gid: 4321}, become: true}
+    - {name: user, user: {name: app, groups: fresh, append: true}, become: true}
+    - {name: the new group counts, misbehave: {}, become: true, become_user: app}
+    - {name: time zone, file: {src: /usr/share/zoneinfo/Asia/Tokyo, dest: /etc/localtime, state: link, force: true, follow: false}, become: true}
+    - {name: the new zone counts, misbehave: {}}
+
+    - {name: directory, file: {path: "{{ dir }}/lib", state: directory, mode: "0755"}}
+    - {name: not importable yet, misbehave: {imports: extra}}
+    - {name: library, copy: {dest: "{{ dir }}/lib/extra.py", content: "VERSION = 1\n", mode: "0644"}}
+    - {name: pth, shell: 'echo {{ dir }}/lib >$({{ ansible_python_interpreter }} -c "import site; print(site.getsitepackages()[0])")/extra.pth', become: true}
+    - {name: a new pth file counts, misbehave: {imports: extra}}
+    - {name: upgrade, lineinfile: {path: "{{ dir }}/lib/extra.py", regexp: VERSION, line: VERSION = 22}}
+    - {name: an upgrade counts, misbehave: {imports: extra}}
+    - {name: pip, pip: {name: "{{ material }}/tiny-1-py3-none-any.whl", executable: /usr/bin/pip3, extra_args: -q --user --no-index --no-cache-dir}, environment: {PIP_BREAK_SYSTEM_PACKAGES: "1"}}
+    - {name: a first user package counts, misbehave: {imports: tiny}}
+    - {name: venv, command: "{{ ansible_python_interpreter }} -m venv --without-pip {{ dir }}/venv"}
+    - {name: another interpreter, misbehave: {}, vars: {ansible_python_interpreter: "{{ dir }}/venv/bin/python"}}
+
+    - {name: apt, apt: {deb: "{{ material }}/tiny.deb"}, become: true}
+    - {name: git, git: {repo: "{{ material }}/repo.bundle", dest: "{{ dir }}/clone", version: main}}
+    - {name: unarchive, unarchive: {src: "{{ material }}/files.tgz", dest: "{{ dir }}", remote_src: true}}
+    - {name: uri, uri: {url: "{{ url }}", return_content: true}}
+    - {name: get_url, get_url: {url: "{{ url }}", dest: "{{ dir }}/page", mode: "0644"}}
+    - {name: slurp, slurp: {src: "{{ dir }}/page"}}
+    - {name: replace, replace: {path: "{{ dir }}/page", regexp: hello, replace: 日本}}
+    - {name: getent, getent: {database: group, key: fresh}}
+
+    - {name: revoke sudo, copy: {dest: /etc/sudoers.d/ssm-agent-users, content: "", mode: "0440"}, become: true}
+    - {name: the revoked rule counts, misbehave: {}, become: true}

@@ -1,0 +1,136 @@
+package e2e
+
+import (
+	"context"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/ssmd/ssmd/internal/sandbox"
+	"github.com/ssmd/ssmd/internal/testbed"
+)
+
+func TestWindowsConformance(t *testing.T) {
+	t.Parallel()
+	b := testbed.New(t, testbed.On(sandbox.Node{Windows: true, KMS: true, ScreenResetEvery: 7, Setup: "function prompt { 'custom> ' }"}))
+	runConformance(t, b, true)
+	fired(t, "the screen lost lines", b.Counts().LinesLost)
+	equal(t, "starts, as `exit` ends no session", b.Succeeded("StartSession"), 1)
+
+	cmd := b.Shell("1")
+	cmd.User = "app"
+	failure(t, cmd.Run(), "UNSUPPORTED")
+	b.Route.Runner = sh
+	contains(t, failure(t, b.Shell("1").Run(), "NO_RUNNER").Cause, "PowerShell")
+}
+
+func TestWindowsConsoleHasTeeth(t *testing.T) {
+	t.Parallel()
+	s, box := openNaively(t, sandbox.Node{Windows: true})
+	s.until(func() bool { return strings.Contains(s.screen, "PS /") })
+	escapes := regexp.MustCompile(`\x1b\[[0-9;?]*[A-Za-z]`)
+	plain := func(script string) string {
+		s.screen = ""
+		s.channel.Write([]byte(script + "; 'the' + 'end'\r"))
+		s.until(func() bool { return strings.Contains(s.screen, "theend") })
+		return escapes.ReplaceAllString(s.screen, "")
+	}
+	wrapped := plain("'x' * 500")
+	contains(t, wrapped, strings.Repeat("x", 200)+"\r\n"+strings.Repeat("x", 200)+"\r\n")
+	contains(t, s.screen, "x\x1b[0Kx\r\n")
+
+	count := func(screen string) (distinct, all int) {
+		seen := map[string]bool{}
+		for _, line := range regexp.MustCompile(`<\d+>`).FindAllString(screen, -1) {
+			seen[line], all = true, all+1
+		}
+		return len(seen), all
+	}
+	if distinct, all := count(plain(`1..4000 | % { "<$_>"; if ($_ % 200 -eq 0) { Start-Sleep -m 100 } }`)); all == distinct {
+		t.Error("no line was repeated")
+	}
+	if distinct, _ := count(plain(`[Console]::Out.Write((1..200000 | % { "<$_>" }) -join [char]10)`)); distinct == 200000 || box.Counts().LinesLost == 0 {
+		t.Error("no line was lost")
+	}
+}
+
+func TestWindowsFiles(t *testing.T) {
+	t.Parallel()
+	testbed.Need(t, "tar")
+	there, here := testbed.Dir(t), testbed.Dir(t)
+	// A Linux has no drive letters. PowerShell's own drive Temp: takes the same way through the scripts.
+	b := testbed.New(t, testbed.On(sandbox.Node{Windows: true, Env: []string{"TMPDIR=" + there}}))
+	must(t, os.Mkdir(there+"/Program Files", 0o755))
+	const remote = `Temp:\Program Files\`
+	write(t, here+"/日本 [1].bin", noise(1, 2<<20+5))
+	put(t, b, here+"/日本 [1].bin", remote, options{})
+	equal(t, "unchanged", put(t, b, here+"/日本 [1].bin", remote, options{}).GetUnchanged(), true)
+	write(t, here+"/tree/d/e", "e")
+	for _, content := range []string{"first", "second"} {
+		write(t, here+"/tree/f", content)
+		put(t, b, here+"/tree", remote, options{Recursive: true})
+	}
+	back := testbed.Dir(t)
+	get(t, b, remote+"日本 [1].bin", back, options{})
+	get(t, b, remote+"tree", back, options{Recursive: true})
+	equal(t, "back again", listing(t, back, false), listing(t, here, false))
+	failure(t, second(b.Client.Get(t.Context(), b.Route, remote+"none", back, options{})), "FILE_NOT_FOUND")
+
+	o := options{Bucket: newFakeS3(t).bucket}
+	write(t, here+"/big", noise(2, 4<<20))
+	equal(t, "by S3", put(t, b, here+"/big", remote, o).GetViaS3() && get(t, b, remote+"big", back, o).GetViaS3(), true)
+	equal(t, "the copy", read(back+"/big"), read(here+"/big"))
+
+	ctx, cancel := context.WithCancel(t.Context())
+	_, err := b.Client.PutReader(ctx, b.Route, strings.NewReader(noise(3, 9<<20)), remote+"big", options{OnProgress: func(int64, int64) { cancel() }})
+	failure(t, err, "CANCELLED")
+	eventually(t, "the temporary file goes", func() bool { return names(there+"/Program Files") == "big tree 日本 [1].bin" })
+	equal(t, "the old file", read(there+"/Program Files/big"), read(here+"/big"))
+}
+
+func TestWindowsStartsGoOneAtATime(t *testing.T) {
+	t.Parallel()
+	b := testbed.New(t, testbed.On(sandbox.Node{Windows: true}))
+	var commands errgroup.Group
+	for _, profile := range []string{"", "a", "b"} {
+		cmd := b.Shell("exit 0")
+		cmd.Route.Profile = profile
+		commands.Go(cmd.Run)
+	}
+	must(t, commands.Wait())
+	equal(t, "overlapping starts", b.Counts().LogonRaces, 0)
+}
+
+func TestWindowsChaos(t *testing.T) {
+	runChaos(t, max(40, *chaosOperations/15), 3, []sandbox.Node{{ID: "win", Windows: true, ScreenResetEvery: 5}})
+}
+
+func TestWindowsSourcesSuitPowerShell51(t *testing.T) {
+	t.Parallel()
+	pwsh, mcs, root := testbed.Need(t, "pwsh"), testbed.Need(t, "mcs"), testbed.Root(t)
+	const framework = "/usr/lib/mono/4.5-api"
+	if _, err := os.Stat(framework); err != nil {
+		testbed.Missing(t, "mono-devel")
+	}
+	output, err := exec.Command(mcs, "-langversion:5", "-sdk:4.5", "-warnaserror", "-target:library", "-out:"+t.TempDir()+"/runner.dll", root+"/phases/runners/runner.cs").CombinedOutput()
+	if err != nil {
+		t.Errorf("runner.cs is not C# 5 for .NET Framework 4.5: %s", output)
+	}
+
+	runners, _ := filepath.Glob(root + "/phases/runners/*.ps1")
+	transfers, _ := filepath.Glob(root + "/internal/transfer/scripts/*.ps1")
+	tooNew := t.TempDir() + "/new.ps1"
+	write(t, tooNew, "$a ?? 1\n$start.ArgumentList\n[IO.Path]::GetRelativePath('a', 'b')\nTest-Json '1'\nJoin-Path a b -AdditionalChildPath c\n")
+	args := append(append([]string{"-NoProfile", "-File", "testdata/powershell51.ps1", framework, tooNew}, runners...), transfers...)
+	cmd := exec.Command(pwsh, args...)
+	cmd.Env = append(os.Environ(), "POWERSHELL_TELEMETRY_OPTOUT=1", "HOME="+t.TempDir())
+	output, err = cmd.CombinedOutput()
+	if report := string(output); err != nil || len(runners) == 0 || len(transfers) == 0 || strings.Count(report, tooNew) != 5 || strings.Count(report, "\n") != 5 {
+		t.Errorf("only the five lines of %s should be named: %v\n%s", tooNew, err, report)
+	}
+}
