@@ -38,12 +38,14 @@ func (n *node) openConsole(env []string) (agent.Terminal, error) {
 		n.sandbox.count(&n.sandbox.counts.LogonRaces, 1)
 		return nil, errors.New("the user name or password is incorrect")
 	}
-	shell := exec.Command("/usr/bin/env", "powershell", "-NoLogo", "-NoProfile", "-NoExit", "-Command", windowsProfile+"\n"+n.Setup)
+	// A console keeps early keys as they are, where a pty would echo and rewrite them.
+	shell := exec.Command("/bin/sh", "-c", `stty -icrnl -echo -icanon; exec powershell "$@"`, "console", "-NoLogo", "-NoProfile", "-NoExit", "-Command", windowsProfile+"\n"+n.Setup)
 	shell.Env, shell.Dir = env, "/"
 	terminal, err := agent.StartPty(shell)
 	if err != nil {
 		return nil, err
 	}
+	time.Sleep(logonTime / 2) // for stty
 	return winpty.New(terminal, winpty.Config{
 		ResetEvery: n.ScreenResetEvery,
 		OnLoss:     func(lines int) { n.sandbox.count(&n.sandbox.counts.LinesLost, lines) },

@@ -1,0 +1,14 @@
+# docs/daemon.md describes every key. Check a change with:
+#   ssmd serve --config /etc/ssmd/ssmd.yaml --check
+listen: unix:///run/ssmd/ssmd.sock
+state_dir: /var/lib/ssmd
+audit:
+  file: /var/log/ssmd/audit.jsonl
+
+# Nobody but the daemon's own user may call it until they are named here, root included.
+callers: []
+#  - name: deploy
+#    unix_user: deploy
+#    allow:
+#      - methods: [Exec, Run, Put, Get, Stat, ListSessions, CloseSessions]
+#        nodes: ["tag:Env=staging"]

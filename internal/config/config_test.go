@@ -1,0 +1,70 @@
+package config
+
+import (
+	"os"
+	"path/filepath"
+	"reflect"
+	"strings"
+	"testing"
+	"time"
+)
+
+const sample = `# a comment
+listen: unix:///run/ssmd.sock
+pool:
+  max_age: 30m
+
+callers:
+  - name: ci
+    unix_user: 4001
+    allow:
+      - methods: [Exec, Put]
+        nodes: "*"
+`
+
+func load(t *testing.T, text string) (Config, error) {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "c.yaml")
+	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return Load(path, nil)
+}
+
+func TestEveryWayOfSavingReadsTheSame(t *testing.T) {
+	want, err := load(t, sample)
+	if err != nil || want.Pool.MaxAge != 30*time.Minute || want.Callers[0].Allow[0].Nodes[0] != "*" {
+		t.Fatalf("got %+v, %v", want, err)
+	}
+	for _, text := range []string{
+		"\uFEFF" + strings.ReplaceAll(sample, "\n", "\r\n"),
+		strings.ReplaceAll(sample, "\n", " \t\n\t\n"),
+		"---\n" + sample + "---\n",
+		"\xff\xfe" + strings.Join(strings.Split(sample, ""), "\x00") + "\x00",
+	} {
+		if got, err := load(t, text); err != nil || !reflect.DeepEqual(got, want) {
+			t.Errorf("%.40q gave %+v, %v", text, got, err)
+		}
+	}
+}
+
+func TestMistakesNameTheLineAndTheLikelyKey(t *testing.T) {
+	for change, want := range map[[2]string]string{
+		{"max_age", "max_aeg"}:                 `c.yaml:4: pool.max_aeg: there is no such key; did you mean "max_age"?`,
+		{"  max_age", "max_age"}:               "c.yaml:4: max_age: there is no such key; it belongs at pool.max_age",
+		{"30m", "30"}:                          "c.yaml:4: pool.max_age: expected a duration with its unit",
+		{"30m", "-1m"}:                         "c.yaml:4: pool.max_age: cannot be negative",
+		{"max_age: 30m", "max_queue: 1.5"}:     "c.yaml:4: pool.max_queue: expected a whole number",
+		{"callers:", "pool:\ncallers:"}:        "c.yaml:6: pool: it is on line 3 already",
+		{"Put]", "put]"}:                       `c.yaml:10: callers[0].allow[0].methods[1]: there is no method "put"; did you mean "Put"?`,
+		{`nodes: "*"`, "users: root"}:          "c.yaml:10: callers[0].allow[0]: a rule without nodes",
+		{"unix_user: 4001", "token_sha256: t"}: "c.yaml:8: callers[0].token_sha256: expected the 64",
+		{"unix:///run/ssmd.sock", ":7443"}:     "c.yaml:2: listen: TCP needs tls.cert",
+		{"name: ci", "name: owner"}:            "c.yaml:7: callers[0].name: it is taken",
+		{"  max_age", "\tmax_age"}:             "c.yaml:4: found character",
+	} {
+		if _, err := load(t, strings.Replace(sample, change[0], change[1], 1)); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%q gave %v; want %s", change, err, want)
+		}
+	}
+}

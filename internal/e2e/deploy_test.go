@@ -1,0 +1,126 @@
+package e2e
+
+import (
+	"encoding/json"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/ssmd/ssmd/internal/sandbox"
+	"github.com/ssmd/ssmd/internal/testbed"
+)
+
+const mainJob = "ssmd sandbox -- ssmd exec demo 'uname -s' </dev/null"
+
+func freePort(t *testing.T) int {
+	t.Helper()
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	defer listener.Close()
+	return listener.Addr().(*net.TCPAddr).Port
+}
+
+func TestManifestsPassARealAPIServer(t *testing.T) {
+	for _, program := range []string{"etcd", "kube-apiserver", "kubectl"} {
+		testbed.Need(t, program)
+	}
+	m := newTeam(t, testbed.Options{Simulated: true})
+	certify(t, m.User, "system", m.ca, time.Hour)
+	m.Write("tokens", "test,admin,1,system:masters\n")
+	port := freePort(t)
+	for _, line := range []string{
+		"etcd --data-dir etcd --listen-client-urls unix://etcd:1 --advertise-client-urls unix://etcd:1 --listen-peer-urls unix://peer:1 " +
+			"--initial-advertise-peer-urls unix://peer:1 --initial-cluster default=unix://peer:1",
+		fmt.Sprint("kube-apiserver --etcd-servers unix://etcd:1 --bind-address 127.0.0.1 --advertise-address 127.0.0.1 --secure-port ", port,
+			" --endpoint-reconciler-type none --token-auth-file tokens --tls-cert-file server.pem --tls-private-key-file server.pem",
+			" --service-account-key-file system.pem --service-account-signing-key-file system.pem --service-account-issuer test"),
+	} {
+		server := m.Command("sh", "-c", "exec "+line+" >>servers.log 2>&1")
+		must(t, server.Start())
+		t.Cleanup(func() { _ = server.Wait() })
+	}
+	kubectl := fmt.Sprintf("kubectl --kubeconfig /dev/null --server https://127.0.0.1:%d --certificate-authority ca.pem --token test ", port)
+	for end := time.Now().Add(3 * time.Minute); m.Try(kubectl+"get --raw /readyz").Status != 0; time.Sleep(time.Second) {
+		if time.Now().After(end) {
+			t.Fatal(m.Run("tail servers.log"))
+		}
+	}
+	m.Run(kubectl + "create namespace ssmd; " + kubectl + "label namespace ssmd pod-security.kubernetes.io/warn=restricted")
+	m.Run("cp -R " + testbed.Root(t) + "/deploy/kubernetes .")
+	apply := kubectl + "apply --dry-run=server --warnings-as-errors -k kubernetes"
+	contains(t, m.Run(apply), "statefulset.apps/ssmd created (server dry run)", "deployment.apps/ssmd-haproxy created")
+	m.Expect(`sed "s|/etc/ssmd/tls/tls....|$PWD/server.pem|" kubernetes/config.yaml >config.yaml; ssmd serve --check --config config.yaml`, "")
+
+	m.Write("kubernetes/ssmd.yaml", strings.Replace(read(m.Home+"/kubernetes/ssmd.yaml"), "serviceName:", "serviceNmae:", 1))
+	contains(t, m.Try(apply).Stderr, "serviceNmae")
+}
+
+func TestPackages(t *testing.T) {
+	t.Parallel()
+	for _, program := range []string{"nfpm", "dpkg", "systemd-analyze"} {
+		testbed.Need(t, program)
+	}
+	dir := testbed.Dir(t)
+	if output, err := exec.Command(testbed.Root(t)+"/deploy/package.sh", "1.2.3", dir).CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, output)
+	}
+	contains(t, names(dir), ".deb", ".rpm")
+	o := testbed.On(sandbox.Node{Isolated: true})
+	o.Simulated = true
+	output, err := testbed.NewSandbox(t, o).AsRoot(testbed.Node, "PATH=/usr/sbin:/usr/bin:/sbin:/bin; cd /; dpkg -i "+dir+`/*.deb >/dev/null
+		ssmd version; id -un ssmd; ssmd-ssh -V; test -s /usr/share/bash-completion/completions/ssmd
+		systemd-analyze verify /usr/lib/systemd/system/ssmd.service; ssmd serve --check --config /etc/ssmd/ssmd.yaml
+		`+mainJob)
+	must(t, err)
+	equal(t, "the output", output, "ssmd version 1.2.3\nssmd\nssmd 1.2.3\nLinux\n")
+}
+
+func TestGoInstallFromGit(t *testing.T) {
+	t.Parallel()
+	testbed.Need(t, "git")
+	root, dir := testbed.Root(t), testbed.Dir(t)
+	if _, err := os.Stat(root + "/.git"); err != nil {
+		testbed.Missing(t, "a git checkout")
+	}
+	// A clone by URL holds only what is committed. Inside it, go needs no network.
+	install := exec.Command("sh", "-ec", `git clone -q "file://$0" clone; go -C clone install ./cmd/ssmd; rm -rf clone; ./`+mainJob, root)
+	install.Dir, install.Env = dir, append(os.Environ(), "GOBIN="+dir, "CGO_ENABLED=0")
+	output, err := install.CombinedOutput()
+	must(t, err)
+	equal(t, "the output", strings.TrimSpace(string(output)) != "" && !strings.Contains(string(output), "ssmd:"), true)
+}
+
+func TestIAMPoliciesNameEveryCall(t *testing.T) {
+	t.Parallel()
+	policies, _ := filepath.Glob(testbed.Root(t) + "/deploy/iam/*.json")
+	for _, path := range policies {
+		equal(t, path+" is JSON", json.Valid([]byte(read(path))), true)
+	}
+	u := testbed.NewUser(t, testbed.On(sandbox.Node{KMS: true}))
+	u.Run("ssmd targets; ssmd exec node true")
+	fired(t, "closed", u.Disconnect("", true))
+	u.Run("ssmd exec node true; ssmd stop")
+	for _, call := range u.Calls("") {
+		if call.Principal == "sandbox" {
+			contains(t, read(testbed.Root(t)+"/deploy/iam/caller.json"), ":"+call.Action+`"`)
+		}
+	}
+}
+
+func TestTroubleshootingExplainsEveryReason(t *testing.T) {
+	t.Parallel()
+	root := testbed.Root(t)
+	reasons, err := exec.Command("sh", "-c", `cd "$0"; grep -rhoE '[Rr]eason[A-Za-z0-9 .]*(=|:) +"[A-Z3_]+"' api client session internal --include='*.go' --exclude='*_test.go' | cut -d '"' -f 2`, root).Output()
+	must(t, err)
+	fired(t, "reasons were found", len(strings.Fields(string(reasons)))/40)
+	for reason := range strings.FieldsSeq(string(reasons)) {
+		if !strings.Contains(read(root+"/docs/troubleshooting.md"), "| `"+reason+"` |") {
+			t.Errorf("%s is not explained", reason)
+		}
+	}
+}

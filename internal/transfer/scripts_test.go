@@ -1,0 +1,43 @@
+package transfer
+
+import (
+	"io/fs"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+)
+
+func TestEveryScriptExistsForBothShells(t *testing.T) {
+	for _, s := range []script{putSmall, putSmallTar, putPrepare, putRange, putTouch, putDiscard, putPublish, putUntar, putDevice, putFromS3, getOpen, getRange, getRecheck, callS3} {
+		for name := range strings.FieldsSeq(string(s)) {
+			for _, extension := range []string{".sh", ".ps1"} {
+				if _, err := fs.Stat(sources, "scripts/"+name+extension); err != nil {
+					t.Error(err)
+				}
+			}
+		}
+	}
+}
+
+func TestRangesBeyond4GiB(t *testing.T) {
+	dir := t.TempDir()
+	if err := os.WriteFile(dir+"/.ssmd.id", nil, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	run := func(s script, path, stdin string) string {
+		cmd := exec.Command("sh", "-c", s.command().Line)
+		cmd.Env = append(os.Environ(), "x_path="+path, "x_id=id", "x_block=80000", "x_blocks=1", "x_packing=plain")
+		cmd.Stdin = strings.NewReader(stdin)
+		output, err := cmd.CombinedOutput()
+		if err != nil {
+			t.Fatalf("%v: %s", err, output)
+		}
+		return string(output)
+	}
+	run(putRange, dir+"/file", "plain\nfar out")
+	info, err := os.Stat(dir + "/.ssmd.id")
+	if got := run(getRange, dir+"/.ssmd.id", ""); err != nil || info.Size() != 80000*blockSize+7 || got != "far out" {
+		t.Errorf("got %q from %v, %v", got, info, err)
+	}
+}
