@@ -35,7 +35,7 @@ func (s *service) start(ctx context.Context, in *ssmdv1.ExecStart) (*session.Pro
 	if err != nil {
 		return nil, err
 	}
-	request.Timeout, request.NoStdin = spec.GetTimeout().AsDuration(), in.GetNoStdin()
+	request.Timeout, request.NoStdin, request.Dense = spec.GetTimeout().AsDuration(), in.GetNoStdin(), in.GetDense()
 	return s.Pool.Start(ctx, request, command)
 }
 

@@ -46,6 +46,9 @@ type Cmd struct {
 	// Login runs Line as sshd would: in the home directory, by the user's own
 	// shell. An empty Line then starts that shell.
 	Login bool
+	// Dense is for much data: it first tests whether the session passes binary,
+	// which saves a quarter of the bytes.
+	Dense bool
 
 	// Stdin is empty if nil. Unlike os/exec's, Wait does not wait for a Read
 	// that is still blocked when the command ends.
@@ -89,7 +92,7 @@ func (c *Cmd) startMessage() *ssmdv1.ExecRequest {
 		Login: c.Login, SideTerminal: c.SideTerminal,
 	}
 	command.Escaped = escape.IfNeeded(append(escape.Each(command.Argv, command.Env), &command.Line, &command.Cwd)...)
-	start := &ssmdv1.ExecStart{Route: c.Route.proto(), Command: command, NoStdin: c.Stdin == nil, ReportStdin: true}
+	start := &ssmdv1.ExecStart{Route: c.Route.proto(), Command: command, NoStdin: c.Stdin == nil, ReportStdin: true, Dense: c.Dense}
 	if c.Terminal != nil {
 		start.Terminal = c.Terminal.proto()
 	}

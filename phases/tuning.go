@@ -61,7 +61,7 @@ const (
 	stdinBuffer = 128 << 10
 	// A first input of this size is gathered until it pauses, ends or is too large.
 	gatherFrom, maxGathered = 4 << 10, 1 << 20
-	gatherPause             = 25 * time.Millisecond
+	gatherPause             = 60 * time.Millisecond
 	// Smaller pieces, passwords among them, are never remembered; nor is more of one stdin.
 	rememberFrom, maxRemembered = 1 << 10, 2 << 20
 	// What the runner keeps for a session.

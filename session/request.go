@@ -48,8 +48,10 @@ type Request struct {
 	// NoStdin gives the command an empty input.
 	NoStdin bool
 
+	// Dense has the session test the dense encoding first, unless it has or is busy.
+	Dense bool
 	// Bulk marks a command that fills its session's channel. It gets a session
-	// that carries no other such command, and the dense encoding if that is safe.
+	// that carries no other such command, and implies Dense.
 	Bulk bool
 	// MaxSessions raises the node's cap for this request.
 	MaxSessions int

@@ -73,7 +73,7 @@ func (s *pass) unwanted(e *entry) bool {
 func (s *pass) serve(w *waiter) bool {
 	n := s.node
 	if e := n.vacancy(w, s.reserved); e != nil {
-		w.lease = &lease{entry: e, since: s.now, bulk: w.request.Bulk, dense: w.request.Bulk && !n.noDense}
+		w.lease = &lease{entry: e, since: s.now, bulk: w.request.Bulk, dense: (w.request.Bulk || w.request.Dense) && !n.noDense}
 		e.leases = append(e.leases, w.lease)
 		e.retiring = w.request.Fresh
 		s.queued--

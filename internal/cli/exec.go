@@ -28,6 +28,7 @@ type execOptions struct {
 	dir, user         string
 	noStdin, terminal bool
 	sideTerminal      bool
+	dense             bool
 	likeSSH           bool
 	resultFD          int
 }
@@ -69,6 +70,7 @@ func execCommand() *cobra.Command {
 	flags.BoolVarP(&o.noStdin, "no-stdin", "n", false, "give the command an empty stdin")
 	flags.BoolVarP(&o.terminal, "tty", "t", false, "give the command a terminal")
 	flags.BoolVar(&o.sideTerminal, "side-tty", false, "give the command a /dev/tty for sudo's requiretty, and keep its streams exact")
+	flags.BoolVar(&o.dense, "dense", false, "for much data: first test whether the session passes binary, which saves a quarter")
 	flags.IntVar(&o.resultFD, "result-fd", 0, "write the outcome as JSON to this `descriptor`")
 	o.fleet.addFlags(flags)
 	o.addRouteFlags(flags)
@@ -119,7 +121,7 @@ func (o *execOptions) command(ctx context.Context, c *client.Client, target stri
 		cmd = c.Shell(ctx, o.route, o.words[0])
 	}
 	cmd.Route.Target, cmd.Env, cmd.Dir, cmd.User, cmd.Timeout = target, o.env, o.dir, o.user, o.timeout
-	cmd.SideTerminal, cmd.Login = o.sideTerminal, o.likeSSH
+	cmd.SideTerminal, cmd.Login, cmd.Dense = o.sideTerminal, o.likeSSH, o.dense
 	return cmd
 }
 

@@ -201,7 +201,7 @@ func material(t *testing.T, c controller) string {
 	write(t, c.scratch+"/tiny-1-py3-none-any.whl", wheel.String())
 	write(t, c.scratch+"/tiny/DEBIAN/control", "Package: tiny\nVersion: 1\nArchitecture: all\nMaintainer: test\nDescription: test\n")
 	c.Run("cd " + c.scratch + `; dpkg-deb -b tiny; tar czf files.tgz tiny; cd tiny; git init -q -b main; git add .
-		git -c user.name=test -c user.email=test@example.com commit -qm test; git bundle create -q ../repo.bundle HEAD main`)
+		git -c user.name=test -c user.email=test@example.com commit -qm test`)
 	return c.scratch
 }
 

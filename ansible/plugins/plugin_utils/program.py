@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+import fcntl
 import json
 import os
 import shlex
 import subprocess
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -15,6 +18,7 @@ from ansible.utils.display import Display
 
 display = Display()
 
+F_SETPIPE_SZ = 1031
 # These fail a task. Any other reason makes the host unreachable.
 TASK_FAILURES = {
     *("INVALID_ARGUMENT", "COMMAND_TOO_LARGE", "UNSUPPORTED", "SPAWN_FAILED", "LOCAL_FILE"),
@@ -56,7 +60,9 @@ class Program:
     def execute(self, flags: list[str], command: str, stdin: bytes | None, dialogue: Dialogue | None) -> Outcome:
         if dialogue and not dialogue.wants_stdin():
             dialogue = None
-        if not stdin and not dialogue:
+        if stdin:
+            flags = [*flags, "--dense"]
+        elif not dialogue:
             flags = [*flags, "-n"]
         reader, writer = os.pipe()
         with open(reader, "rb") as verdict:
@@ -85,13 +91,22 @@ class Program:
         with process:
             try:
                 early_stdout, early_stderr = dialogue.converse(process) if dialogue else (b"", b"")
-                stdout, stderr = process.communicate(stdin)
+                stdout, stderr = process.communicate(prefill(process, stdin))
             finally:
                 process.kill()  # after a task's timeout, the remote command goes with it
         outcome = Outcome(process.returncode, early_stdout + stdout, early_stderr + stderr)
         if process.returncode:
             outcome.error = {"reason": "INVALID_ARGUMENT", "cause": f"it ended with status {process.returncode}"}
         return outcome
+
+
+def prefill(process: subprocess.Popen[bytes], stdin: bytes | None) -> bytes | None:
+    """Write at once what a large pipe takes, and return the rest. ssmd finds repeats best in an input that comes whole."""
+    if stdin and process.stdin and sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            room = fcntl.fcntl(process.stdin, F_SETPIPE_SZ, 1 << 20)
+            return stdin[os.write(process.stdin.fileno(), stdin[:room]) :]
+    return stdin
 
 
 def judge(outcome: Outcome, verdict: bytes) -> Outcome:

@@ -35,9 +35,7 @@ class Settings:
 
     def identity_flags(self) -> list[str]:
         region = self.from_host("region", "ansible_aws_ssm_region") if self.shared else self.option("region")
-        return flags(
-            {"addr": self.option("addr"), "profile": self.profile, "region": region, "role-arn": self.option("role_arn")}
-        )
+        return flags({"addr": self.option("addr"), "profile": self.profile, "region": region, "role-arn": self.option("role_arn")})
 
     def route_flags(self) -> list[str]:
         route = {"document": self.option("ssm_document"), "connect-timeout": self.option("ssm_timeout")}

@@ -391,7 +391,10 @@ type ExecStart struct {
 	Terminal *TerminalSize `protobuf:"bytes,4,opt,name=terminal,proto3" json:"terminal,omitempty"`
 	// Asks for stdin_taken messages. The daemon holds 512 KiB of stdin, so a
 	// client that stays within that of them never has a signal stuck behind data.
-	ReportStdin   bool `protobuf:"varint,5,opt,name=report_stdin,json=reportStdin,proto3" json:"report_stdin,omitempty"`
+	ReportStdin bool `protobuf:"varint,5,opt,name=report_stdin,json=reportStdin,proto3" json:"report_stdin,omitempty"`
+	// For much data: first test whether the session passes binary, which saves a
+	// quarter of the bytes. It costs one round trip, once for each session.
+	Dense         bool `protobuf:"varint,6,opt,name=dense,proto3" json:"dense,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -457,6 +460,13 @@ func (x *ExecStart) GetTerminal() *TerminalSize {
 func (x *ExecStart) GetReportStdin() bool {
 	if x != nil {
 		return x.ReportStdin
+	}
+	return false
+}
+
+func (x *ExecStart) GetDense() bool {
+	if x != nil {
+		return x.Dense
 	}
 	return false
 }
@@ -776,13 +786,14 @@ const file_ssmd_v1_exec_proto_rawDesc = "" +
 	"closeStdin\x12\x18\n" +
 	"\x06signal\x18\x04 \x01(\tH\x00R\x06signal\x12/\n" +
 	"\x06resize\x18\x05 \x01(\v2\x15.ssmd.v1.TerminalSizeH\x00R\x06resizeB\t\n" +
-	"\amessage\"\xce\x01\n" +
+	"\amessage\"\xe4\x01\n" +
 	"\tExecStart\x12$\n" +
 	"\x05route\x18\x01 \x01(\v2\x0e.ssmd.v1.RouteR\x05route\x12*\n" +
 	"\acommand\x18\x02 \x01(\v2\x10.ssmd.v1.CommandR\acommand\x12\x19\n" +
 	"\bno_stdin\x18\x03 \x01(\bR\anoStdin\x121\n" +
 	"\bterminal\x18\x04 \x01(\v2\x15.ssmd.v1.TerminalSizeR\bterminal\x12!\n" +
-	"\freport_stdin\x18\x05 \x01(\bR\vreportStdin\"\xcd\x01\n" +
+	"\freport_stdin\x18\x05 \x01(\bR\vreportStdin\x12\x14\n" +
+	"\x05dense\x18\x06 \x01(\bR\x05dense\"\xcd\x01\n" +
 	"\fExecResponse\x12,\n" +
 	"\astarted\x18\x01 \x01(\v2\x10.ssmd.v1.SessionH\x00R\astarted\x12\x1d\n" +
 	"\x06stdout\x18\x02 \x01(\fB\x03\x80\x01\x01H\x00R\x06stdout\x12\x1d\n" +

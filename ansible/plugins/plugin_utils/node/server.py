@@ -141,7 +141,7 @@ class Server:
             code: types.CodeType
             if source in self.cache:
                 code = marshal.loads(self.cache[source])
-                _imp._fix_co_filename(code, filename)
+                _imp._fix_co_filename(code, filename)  # type: ignore[attr-defined]
                 return code
             code = compile(source, filename, mode, **options)
             self.cache[source] = marshal.dumps(code)

@@ -34,7 +34,8 @@
     - {name: another interpreter, misbehave: {}, vars: {ansible_python_interpreter: "{{ dir }}/venv/bin/python"}}
 
     - {name: apt, apt: {deb: "{{ material }}/tiny.deb"}, become: true}
-    - {name: git, git: {repo: "{{ material }}/repo.bundle", dest: "{{ dir }}/clone", version: main}}
+    - {name: trust the repository, command: git config --global safe.directory *}
+    - {name: git, git: {repo: "{{ material }}/tiny", dest: "{{ dir }}/clone", version: main}}
     - {name: unarchive, unarchive: {src: "{{ material }}/files.tgz", dest: "{{ dir }}", remote_src: true}}
     - {name: uri, uri: {url: "{{ url }}", return_content: true}}
     - {name: get_url, get_url: {url: "{{ url }}", dest: "{{ dir }}/page", mode: "0644"}}
