@@ -2,6 +2,8 @@ version: "2"
 linters:
   enable: [bodyclose, depguard, errorlint, exhaustive, gocritic, misspell, nilerr, nilnil, revive, unconvert, unparam]
   settings:
+    errcheck:
+      exclude-functions: [github.com/ssmd/ssmd/internal/e2e.failure] # it is the check
     exhaustive:
       default-signifies-exhaustive: true
     depguard:

@@ -164,12 +164,13 @@ func (c *Channel) Outgoing(now time.Time) [][]byte {
 	c.acks = nil
 	for !c.pace.nextSlot().After(now) {
 		f := c.window.overdue(now)
-		if f != nil {
+		switch {
+		case f != nil:
 			c.resends++
-		} else if c.canCut() {
+		case c.canCut():
 			f = c.cut(now)
-		} else {
-			break
+		default:
+			return out
 		}
 		c.window.markSent(now, f)
 		c.pace.take(now)

@@ -119,7 +119,7 @@ func (c *Channel) onHandshakeRequest(payload []byte) (*KeyRequest, error) {
 	}
 	c.enqueue(PayloadHandshakeResponse, mustJSON(c.response))
 	c.stage = AwaitingComplete
-	return nil, nil
+	return nil, nil //nolint:nilnil // no key is wanted
 }
 
 func (c *Channel) keyRequest(params actionParameters) *KeyRequest {

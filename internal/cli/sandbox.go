@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -153,7 +154,7 @@ func (o *sandboxOptions) run(command []string) (err error) {
 		return err
 	}
 	child := exec.Command(command[0], command[1:]...)
-	child.Env = append(env, "PATH="+path)
+	child.Env = slices.Concat(env, []string{"PATH=" + path})
 	return runChild(child, caught)
 }
 

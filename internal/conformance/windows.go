@@ -24,7 +24,7 @@ func windowsArgv(ctx context.Context, n Node) error {
 
 func clixml(ctx context.Context, n Node) error {
 	script, _ := binary.Append(nil, binary.LittleEndian, utf16.Encode([]rune(`Write-Progress busy; Write-Error 'a <b> & c'; [Console]::Out.Write('ok')`)))
-	cmd := n.shell(ctx, "", "powershell -NoProfile -NonInteractive -OutputFormat XML -EncodedCommand "+base64.StdEncoding.EncodeToString(script))
+	cmd := n.shell(ctx, "", "powershell -NoProfile -NonInteractive -EncodedCommand "+base64.StdEncoding.EncodeToString(script))
 	var stderr strings.Builder
 	cmd.Stderr = &stderr
 	err := cmd.Run()

@@ -160,7 +160,7 @@ func TestStatusShowsWhatRuns(t *testing.T) {
 	u := testbed.NewUser(t, testbed.On(sandbox.Node{KMS: true}))
 	process, wait := spawn(t, u, "exec", "--runner", "sh", "node", "echo running; sleep 600")
 	defer wait()
-	defer process.Kill()
+	defer func() { must(t, process.Kill()) }()
 	contains(t, fmt.Sprintf("%+v", status(t, u).Sessions), "Target:node Identity:access key AKIA", "Phase:EXEC Runner:sh Encrypted:true Load:1")
 	contains(t, u.Run("ssmd status"), "NODE", "EXEC streaming", "1/1")
 }

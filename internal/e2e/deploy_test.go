@@ -92,7 +92,7 @@ func TestGoInstallFromGit(t *testing.T) {
 	install.Dir, install.Env = dir, append(os.Environ(), "GOBIN="+dir, "CGO_ENABLED=0")
 	output, err := install.CombinedOutput()
 	must(t, err)
-	equal(t, "the output", strings.TrimSpace(string(output)) != "" && !strings.Contains(string(output), "ssmd:"), true)
+	equal(t, "the output", string(output), "Linux\n")
 }
 
 func TestIAMPoliciesNameEveryCall(t *testing.T) {

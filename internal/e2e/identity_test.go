@@ -22,10 +22,10 @@ import (
 const rolePrefix = "arn:aws:iam::" + sandbox.Account + ":role/"
 
 // keyless returns a user with no credentials, whose AWS files are in their usual place.
-func keyless(t *testing.T, o testbed.Options) *testbed.User {
+func keyless(t *testing.T) *testbed.User {
 	t.Helper()
 	t.Parallel()
-	u := testbed.NewUser(t, o)
+	u := testbed.NewUser(t, testbed.Options{})
 	u.Env = slices.DeleteFunc(slices.Clone(u.Env), func(pair string) bool {
 		return strings.Contains(pair, "ACCESS_KEY") || strings.HasPrefix(pair, "AWS_CONFIG_FILE") || strings.HasPrefix(pair, "AWS_SHARED")
 	})
@@ -60,7 +60,7 @@ func keysJSON(keys sandbox.Keys) string {
 }
 
 func TestProfilePrecedence(t *testing.T) {
-	u := keyless(t, testbed.Options{})
+	u := keyless(t)
 	u.Write(".aws/credentials", section("a", u.NewUser("a"))+section("b", u.NewUser("b")))
 	u.Expect("export AWS_PROFILE=a; ssmd exec node true; ssmd exec --profile b node true; AWS_PROFILE=b ssmd exec node true", "")
 	u.Env = append(u.Env, "AWS_ACCESS_KEY_ID="+u.Keys().ID, "AWS_SECRET_ACCESS_KEY="+u.Keys().Secret, "AWS_PROFILE=a")
@@ -73,7 +73,7 @@ func TestProfilePrecedence(t *testing.T) {
 }
 
 func TestRewrittenCredentialsCountAtOnce(t *testing.T) {
-	u := keyless(t, testbed.Options{})
+	u := keyless(t)
 	u.Env = append(u.Env, "AWS_SHARED_CREDENTIALS_FILE=~/keys", "AWS_CONFIG_FILE=~/settings", "AWS_PROFILE=p")
 	u.Write("settings", "[profile p]\noutput = json\n")
 	for _, name := range []string{"one", "two"} {
@@ -117,7 +117,7 @@ func TestHybridNodeNeedsNoDescribe(t *testing.T) {
 }
 
 func TestCredentialSources(t *testing.T) {
-	u := keyless(t, testbed.Options{})
+	u := keyless(t)
 	const startURL = "https://sso.invalid/start"
 	portal := mock(t, func(w http.ResponseWriter, _ *http.Request) {
 		keys := u.AssumeRole("sso", "me")
@@ -171,7 +171,7 @@ func TestInstanceRole(t *testing.T) {
 		"v2": {false, true}, "hop limit 1 with v1 allowed": {true, false}, "hop limit 1 with v2 required": {true, true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			u := keyless(t, testbed.Options{})
+			u := keyless(t)
 			var unanswered atomic.Int64
 			useMetadataMock(t, u, func(w http.ResponseWriter, r *http.Request) {
 				switch {
@@ -201,7 +201,7 @@ func TestInstanceRole(t *testing.T) {
 }
 
 func TestMissingCredentialsCauseNoFlood(t *testing.T) {
-	u := keyless(t, testbed.Options{})
+	u := keyless(t)
 	var asked atomic.Int64
 	useMetadataMock(t, u, func(w http.ResponseWriter, _ *http.Request) {
 		asked.Add(1)

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -21,7 +22,6 @@ var (
 	must       = testbed.Must
 	contains   = testbed.Contains
 	eventually = testbed.Eventually
-	failure    = testbed.Failure
 	read       = testbed.Read
 )
 
@@ -74,6 +74,16 @@ func equal[T comparable](t *testing.T, what string, got, want T) {
 	if got != want {
 		t.Errorf("%s: got %.300s, want %.300s", what, fmt.Sprint(got), fmt.Sprint(want))
 	}
+}
+
+// failure returns err, which must be an error of ssmd's with this reason.
+func failure(t *testing.T, err error, reason string) *client.Error {
+	t.Helper()
+	e, ok := errors.AsType[*client.Error](err)
+	if !ok || e.Reason != reason {
+		t.Fatalf("got %v; want %s", err, reason)
+	}
+	return e
 }
 
 // fired fails a test whose fault never happened.

@@ -63,7 +63,8 @@ func TestOfficialPluginGetsAShell(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 			defer cancel()
 			cmd := exec.CommandContext(ctx, plugin, string(response), sandbox.Region, "StartSession", "", `{"Target":"node"}`, u.URL())
-			cmd.Env, cmd.Dir = append(u.Env, "HTTPS_PROXY="+proxy, "NO_PROXY=", "no_proxy=", "SSL_CERT_FILE="+u.CAFile()), u.Home
+			u.Env = append(u.Env, "HTTPS_PROXY="+proxy, "NO_PROXY=", "no_proxy=", "SSL_CERT_FILE="+u.CAFile())
+			cmd.Env, cmd.Dir = u.Env, u.Home
 			terminal, err := pty.Start(cmd)
 			must(t, err)
 			defer terminal.Close()

@@ -20,7 +20,7 @@ func TestWindowsConformance(t *testing.T) {
 	b := testbed.New(t, testbed.On(sandbox.Node{Windows: true, KMS: true, ScreenResetEvery: 7, Setup: "function prompt { 'custom> ' }"}))
 	runConformance(t, b, true)
 	fired(t, "the screen lost lines", b.Counts().LinesLost)
-	equal(t, "starts, as `exit` ends no session", b.Succeeded("StartSession"), 1)
+	equal(t, "sessions that `exit` or anything else has ended", b.Succeeded("TerminateSession"), 0)
 
 	cmd := b.Shell("1")
 	cmd.User = "app"
@@ -81,7 +81,7 @@ func TestWindowsFiles(t *testing.T) {
 	equal(t, "back again", listing(t, back, false), listing(t, here, false))
 	failure(t, second(b.Client.Get(t.Context(), b.Route, remote+"none", back, options{})), "FILE_NOT_FOUND")
 
-	o := options{Bucket: newFakeS3(t).bucket}
+	o := options{Bucket: newFakeS3(t).bucket, OnWarning: func(text string) { t.Error(text) }}
 	write(t, here+"/big", noise(2, 4<<20))
 	equal(t, "by S3", put(t, b, here+"/big", remote, o).GetViaS3() && get(t, b, remote+"big", back, o).GetViaS3(), true)
 	equal(t, "the copy", read(back+"/big"), read(here+"/big"))

@@ -18,13 +18,16 @@ import (
 	"github.com/ssmd/ssmd/session"
 )
 
+// NamePrefix marks a target that is a name and not an id.
+const NamePrefix = "name:"
+
+// The ways in which a name can fail.
 const (
-	// NamePrefix marks a target that is a name and not an id.
-	NamePrefix = "name:"
-	// ReasonAmbiguous and ReasonNoMatch are the ways in which a name can fail.
 	ReasonAmbiguous session.Reason = "AMBIGUOUS_TARGET"
 	ReasonNoMatch   session.Reason = "NO_SUCH_TARGET"
+)
 
+const (
 	pageSize    = 50
 	listTimeout = 5 * time.Minute
 	// Names are a nicety, and a private network may have no way to their service.

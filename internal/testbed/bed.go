@@ -190,16 +190,6 @@ func describe(err error) any {
 	return err
 }
 
-// Failure returns err, which must be an error of ssmd's with this reason.
-func Failure(t testing.TB, err error, reason string) *client.Error {
-	t.Helper()
-	failure, ok := errors.AsType[*client.Error](err)
-	if !ok || failure.Reason != reason {
-		t.Fatalf("got %+v; want %s", describe(err), reason)
-	}
-	return failure
-}
-
 // Contains fails unless text holds every part.
 func Contains(t testing.TB, text string, parts ...string) {
 	t.Helper()

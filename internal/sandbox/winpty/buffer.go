@@ -9,7 +9,7 @@ import (
 
 // The console as the agent sets it up.
 const (
-	Columns, Rows = 200, 60
+	columns, rows = 200, 60
 	bufferLines   = 3000
 )
 
@@ -26,10 +26,10 @@ type buffer struct {
 }
 
 func (b *buffer) end() int       { return b.first + len(b.lines) }
-func (b *buffer) windowTop() int { return max(b.first, b.end()-Rows) }
+func (b *buffer) windowTop() int { return max(b.first, b.end()-rows) }
 
 func (b *buffer) moveTo(line, col int) {
-	b.line, b.col = max(line, b.windowTop()), min(max(col, 0), Columns-1)
+	b.line, b.col = max(line, b.windowTop()), min(max(col, 0), columns-1)
 	for b.line >= b.end() {
 		b.lines = append(b.lines, nil)
 	}
@@ -44,7 +44,7 @@ func (b *buffer) row() *[]rune {
 }
 
 func (b *buffer) put(r rune) {
-	if b.col == Columns {
+	if b.col == columns {
 		b.moveTo(b.line+1, 0)
 	}
 	row := b.row()
@@ -107,11 +107,11 @@ func (b *buffer) obey(sequence string) (answer string) {
 	second, _ := strconv.Atoi(secondText)
 	switch n := max(first, 1); sequence[len(sequence)-1] {
 	case 'H':
-		b.moveTo(b.windowTop()+min(n, Rows)-1, second-1)
+		b.moveTo(b.windowTop()+min(n, rows)-1, second-1)
 	case 'A':
 		b.moveTo(b.line-n, b.col)
 	case 'B':
-		b.moveTo(b.line+min(n, Rows), b.col)
+		b.moveTo(b.line+min(n, rows), b.col)
 	case 'C':
 		b.moveTo(b.line, b.col+n)
 	case 'D':
@@ -127,7 +127,7 @@ func (b *buffer) obey(sequence string) (answer string) {
 			b.moveTo(b.first, 0)
 		}
 	case 'n':
-		return fmt.Sprintf("\x1b[%d;%dR", b.line-b.windowTop()+1, min(b.col+1, Columns))
+		return fmt.Sprintf("\x1b[%d;%dR", b.line-b.windowTop()+1, min(b.col+1, columns))
 	}
 	return ""
 }

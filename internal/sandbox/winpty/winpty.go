@@ -53,7 +53,7 @@ func New(shell agent.Terminal, config Config) agent.Terminal {
 	c.scraped, c.out = io.Pipe()
 	c.buffer.moveTo(0, 0)
 	c.buffer.title = `Administrator: C:\Windows\System32\WindowsPowerShell\v1.0\powershell.exe`
-	shell.Resize(Rows, Columns)
+	shell.Resize(rows, columns)
 	ended := make(chan struct{})
 	go func() {
 		defer close(ended)
@@ -140,7 +140,7 @@ func (c *console) paint(out *bytes.Buffer, from int) {
 		}
 		c.shown[line] = string(row)
 		c.moveTo(out, line)
-		split := min(len(row), Columns-1)
+		split := min(len(row), columns-1)
 		fmt.Fprintf(out, "\x1b[0m%s\x1b[0K%s", string(row[:split]), string(row[split:]))
 	}
 }
