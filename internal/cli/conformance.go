@@ -37,8 +37,7 @@ func (o *common) runConformance() error {
 		return err
 	}
 	defer c.Close()
-	ctx, stop := interruptible(nil)
-	defer stop()
+	ctx := interruptible(nil)
 	first := c.Shell(ctx, o.route, "exit 0")
 	if err := first.Run(); err != nil {
 		return asFailure(err)

@@ -35,8 +35,7 @@ func doctorCommand() *cobra.Command {
 				return err
 			}
 			defer c.Close()
-			ctx, stop := interruptible(nil)
-			defer stop()
+			ctx := interruptible(nil)
 			checks, err := c.Diagnose(ctx, o.route)
 			if err != nil {
 				return err

@@ -131,10 +131,9 @@ func (o *execOptions) runOnNode() (execResult, error) {
 	if err != nil {
 		return newExecResult(o.route.Target, nil, began, err), err
 	}
-	defer c.Close()
+	// It is left open: the process ends next, and closing would only delay that.
 	var running atomic.Pointer[client.Cmd]
-	ctx, stop := interruptible(func() bool { return !o.likeSSH && running.Load() != nil && running.Load().Signal("INT") == nil })
-	defer stop()
+	ctx := interruptible(func() bool { return !o.likeSSH && running.Load() != nil && running.Load().Signal("INT") == nil })
 
 	cmd := o.command(ctx, c, o.route.Target)
 	var stdout, stderr bytes.Buffer

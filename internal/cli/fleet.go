@@ -113,8 +113,7 @@ func (f *fleetOptions) run(o *common, work fleetWork) error {
 		return err
 	}
 	defer c.Close()
-	ctx, stop := interruptible(nil)
-	defer stop()
+	ctx := interruptible(nil)
 	nodes, err := f.nodes(ctx, c, o.route)
 	if err != nil {
 		return err

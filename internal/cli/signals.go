@@ -25,22 +25,16 @@ func notify(signals ...os.Signal) chan os.Signal {
 
 // interruptible returns a context that SIGINT, SIGTERM and SIGHUP end. The first
 // SIGINT is offered to forward, if that is set, and ends nothing if it is taken.
-func interruptible(forward func() bool) (context.Context, context.CancelFunc) {
+func interruptible(forward func() bool) context.Context {
 	ctx, cancel := context.WithCancelCause(context.Background())
-	caught := notify(syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
-	go func() {
+	go func() { // off the way of the request; until then a signal kills, which cancels too
+		caught := notify(syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
 		defer signal.Stop(caught) // one more then kills, whatever is stuck
-		for {
-			select {
-			case <-ctx.Done():
-				return
-			case each := <-caught:
-				if each != syscall.SIGINT || forward == nil || !forward() {
-					cancel(interruption(each.(syscall.Signal)))
-				}
-				forward = nil
-			}
+		each := <-caught
+		if each == syscall.SIGINT && forward != nil && forward() {
+			each = <-caught
 		}
+		cancel(interruption(each.(syscall.Signal)))
 	}()
-	return ctx, func() { cancel(nil) }
+	return ctx
 }

@@ -22,8 +22,7 @@ func targetsCommand() *cobra.Command {
 				return err
 			}
 			defer c.Close()
-			ctx, stop := interruptible(nil)
-			defer stop()
+			ctx := interruptible(nil)
 			targets, err := c.Targets(ctx, o.route, query)
 			if err != nil {
 				return err

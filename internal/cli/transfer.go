@@ -163,10 +163,7 @@ func (o *transferOptions) run(name string, transfer func(context.Context, *clien
 	var result *ssmdv1.TransferResult
 	c, err := o.connect()
 	if err == nil {
-		defer c.Close()
-		ctx, stop := interruptible(nil)
-		defer stop()
-		result, err = transfer(ctx, c)
+		result, err = transfer(interruptible(nil), c)
 		screen.setStatus("")
 	}
 	summary := newTransferSummary(o.route.Target, result, began, err)

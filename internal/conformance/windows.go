@@ -43,6 +43,7 @@ func windowsStatuses(ctx context.Context, n Node) (err error) {
 		failing + "; exit $LASTEXITCODE + 1": 8,
 		"Write-Error noise; 'fine'":          0,
 		"throw 'stop'; exit 3":               1,
+		"try { throw 'x' } catch {}":         0,
 		"if (":                               1,
 		"powershell -NoProfile -Command '[Console]::Error.Write(1)' 2>&1": 0,
 	} {

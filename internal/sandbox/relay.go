@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sys/unix"
 	"golang.org/x/time/rate"
 
 	"github.com/ssmd/ssmd/protocol"
@@ -223,11 +224,20 @@ func (l *lane) run(deliver func([]byte)) {
 		case <-l.ctx.Done():
 			return
 		case p := <-l.queue:
-			time.Sleep(time.Until(p.due))
+			sleepUntil(p.due)
 			deliver(p.message)
 			if p.then != nil {
 				p.then()
 			}
 		}
 	}
+}
+
+// sleepUntil leaves the last stretch to the kernel, as Go's timers can be a millisecond late.
+func sleepUntil(due time.Time) {
+	time.Sleep(time.Until(due) - 1500*time.Microsecond)
+	if left := time.Until(due); left > 0 {
+		_, _ = unix.Select(0, nil, nil, nil, new(unix.NsecToTimeval(left.Nanoseconds())))
+	}
+	time.Sleep(time.Until(due)) // after a signal
 }

@@ -30,9 +30,12 @@ $global:_ok = $true
 . ([ScriptBlock]::Create($_line))
 if ($global:_ok) { exit 0 }
 # $LASTEXITCODE counts only if that statement ran a program; otherwise it is stale.
-$_commands = @($_tree.EndBlock.Statements)[-1].FindAll({ $args[0] -is [Management.Automation.Language.CommandAst] }, $false)
+$_last = @($_tree.EndBlock.Statements)[-1]
+$_commands = $_last.FindAll({ $args[0] -is [Management.Automation.Language.CommandAst] }, $false)
 foreach ($_name in $_commands | ForEach-Object { "$($_.GetCommandName())" }) {
     $_kind = if ($_name) { @(Get-Command -Name ([WildcardPattern]::Escape($_name)) -ErrorAction Ignore)[0].CommandType } else { 'Application' }
     if ("$_kind" -in 'Application', 'ExternalScript' -and $null -ne $LASTEXITCODE) { exit $LASTEXITCODE }
 }
+# $? stays false after an error that was caught.
+if ($_last.FindAll({ $args[0] -is [Management.Automation.Language.CatchClauseAst] }, $false)) { exit 0 }
 exit 1

@@ -187,6 +187,9 @@ class Operation:
         if self.is_terminal and self.stdin >= 0:
             fcntl.ioctl(self.stdin, termios.TIOCSWINSZ, struct.pack("4H", rows, cols, 0, 0))
 
+    def finished(self) -> bool:
+        return self.exited and not self.outputs
+
     def send_signal(self, name: str) -> None:
         if self.process:
             signal_group(self.process.pid, self.user, name)

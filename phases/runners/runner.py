@@ -19,13 +19,15 @@ import zlib
 
 TYPE_CHECKING = False  # at run time the three files are one
 if TYPE_CHECKING:
-    from typing import Dict, List, Tuple
+    from typing import Dict, List, Optional, Tuple
 
     from chunks import Chunks
     from process import KILL_DELAY, LARGE_READ, Operation, Output, start_watcher
 
 # Output queued for the terminal. Kept short so that new operations get a turn.
 BACKLOG = 16384
+# The agent sleeps after each read, so news that ends nothing waits this long for company.
+LINGER = 0.01
 MAX_DETACHED_PIPES = 256
 ESCAPED = [(bytes([byte]), bytes([61, byte ^ 64])) for byte in b"=\n\r\x04\xef"]
 
@@ -55,16 +57,21 @@ class Terminal:
         self.frames: List[bytes] = []
         self.batches: queue.Queue[bytes] = queue.Queue()
         self.queued = self.written = 0
+        self.due: Optional[float] = None
         threading.Thread(target=self.write_forever, daemon=True).start()
 
-    def say(self, kind: bytes, op: int, text: bytes = b"") -> None:
+    def say(self, kind: bytes, op: int, text: bytes = b"", linger: bool = False) -> None:
         self.frames.append(b"%s %s %d %s\n" % (self.tag, kind, op, text))
         self.queued += len(self.frames[-1])
+        if not linger:
+            self.due = 0.0
+        elif self.due is None:
+            self.due = time.monotonic() + LINGER
 
     def flush(self) -> None:
-        if self.frames:
+        if self.due is not None and self.due <= time.monotonic():
             self.batches.put(b"".join(self.frames))
-            self.frames = []
+            self.frames, self.due = [], None
 
     def congested(self) -> bool:
         return self.queued - self.written >= BACKLOG
@@ -125,7 +132,8 @@ class Runner:
     def turn(self) -> None:
         outputs = [out for out in self.outputs if out.sent < out.limit] if self.may_send() else []
         feeding = [op for op in self.operations.values() if op.pieces and op.stdin >= 0]
-        timeout = max(0.0, self.kills[0][0] - time.monotonic()) if self.kills else None
+        deadlines = [at for at in (self.terminal.due, self.kills[0][0] if self.kills else None) if at is not None]
+        timeout = max(0.0, min(deadlines) - time.monotonic()) if deadlines else None
         if any(out.cut_at is not None for out in outputs):
             timeout = 0
         sources = [0, self.woken] + self.detached + [out.fd for out in outputs]
@@ -167,8 +175,8 @@ class Runner:
             return
         self.outputs.remove(out)
         if not data:
-            self.terminal.say(out.letter.lower(), out.op, b"%d" % out.sent)
             self.detach(out)
+            self.terminal.say(out.letter.lower(), out.op, b"%d" % out.sent, not self.operations[out.op].finished())
             return
         self.outputs.append(out)
         packed = out.deflate(data)
@@ -192,14 +200,14 @@ class Runner:
         before = op.pieces_done
         op.write_stdin()
         if op.pieces_done > before:
-            self.terminal.say(b"A", op.number, b"%d" % op.pieces_done)
+            self.terminal.say(b"A", op.number, b"%d" % op.pieces_done, linger=True)
 
     def report_exits(self) -> None:
         for op in self.operations.values():
             status = None if op.exited else op.status()
             if status is not None:
                 op.exited = True
-                self.terminal.say(b"S", op.number, b"%d" % status)
+                self.terminal.say(b"S", op.number, b"%d" % status, not op.finished())
 
     def release(self, op: Operation) -> None:
         """Let go of a process group once its operation is confirmed and no kill is pending."""
@@ -296,7 +304,7 @@ class Runner:
         if op.process:
             os.write(self.watcher, b"%d %s\n" % (op.process.pid, args[4]))
         self.outputs[:0] = op.outputs.values()
-        self.terminal.say(b"B", op.number)
+        self.terminal.say(b"B", op.number, linger=True)
         if op.is_terminal:
             self.terminal.say(b"e", op.number, b"0")
 

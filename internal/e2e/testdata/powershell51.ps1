@@ -18,7 +18,8 @@ foreach ($name in 'mscorlib', 'System', 'System.Core') {
     }
 }
 # These are PowerShell's own, and in 5.1 by its documentation; OutputRendering is set only where it exists.
-$ownTypes = 'Ssmd.Runner', 'ScriptBlock', 'WildcardPattern', 'NullString', 'ref', 'Management.Automation.Language.Parser', 'Management.Automation.Language.CommandAst'
+$ownTypes = 'Ssmd.Runner', 'ScriptBlock', 'WildcardPattern', 'NullString', 'ref', 'Management.Automation.Language.Parser', 'Management.Automation.Language.CommandAst',
+'Management.Automation.Language.CatchClauseAst'
 $ownMembers = 'Serve', 'SessionState', 'GetUnresolvedProviderPathFromPSPath', 'ProviderPath', 'EndBlock', 'Unnamed', 'Statements', 'GetCommandName', 'CommandType', 'OutputRendering'
 $commands = @{
     'Add-Type' = 'TypeDefinition', 'IgnoreWarnings'; 'ForEach-Object' = @(); 'Get-Command' = 'CommandType', 'Name'; 'Invoke-Expression' = @(); 'Join-Path' = @()

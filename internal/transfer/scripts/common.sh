@@ -13,6 +13,7 @@ digest() {
 # A file that has not changed has the same stamp.
 describe() { stat -L -c '%s %a %Y %i/%y/%z' "$1"; }
 pack() { if [ "$1" = gzip ]; then gzip -c; else cat; fi; }
+export LC_ALL=C
 packing=plain
 command -v gzip >/dev/null && packing=gzip
 case $x_path in

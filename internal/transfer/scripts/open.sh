@@ -2,7 +2,7 @@
 # Prints "TYPE HOW PACKING SIZE MODE TIME STAMP". HOW is "same", "ranges", "none",
 # or "inline", after which come the contents, and their SHA-256 on stderr.
 if [ ! -e "$path" ]; then
-	said=$(LC_ALL=C describe "$path" 2>&1)
+	said=$(describe "$path" 2>&1)
 	case $said in *denied*) fail "permission denied" ;; esac
 	fail "no such file or directory" 20
 fi

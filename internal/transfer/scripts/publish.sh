@@ -6,7 +6,6 @@ if [ ! -f "$temp" ]; then
 fi
 digest <"$temp"
 [ "$sum" = "$x_sha" ] || fail "what reached the node has another SHA-256" 22
-said=$(dd if=/dev/null of="$temp" conv=notrunc,fsync 2>&1) || fail "$said"
 if [ -f "$path" ]; then
 	if ! cp --attributes-only --preserve=all --no-preserve=timestamps "$path" "$temp" 2>/dev/null; then
 		chown "$(stat -c %u:%g "$path")" "$temp" 2>/dev/null

@@ -1,9 +1,10 @@
 # shellcheck shell=sh disable=SC2154
-# Writes stdin, after a line that names its packing, from 64 KiB block x_block on.
+# Writes stdin, after a line that names its packing, from 64 KiB block x_block on,
+# and syncs it.
 [ -f "$temp" ] || fail "the temporary file has gone"
 read -r packed || exit
 write() {
-	said=$(dd of="$temp" bs=65536 seek="${x_block:-0}" conv=notrunc 2>&1) && return
+	said=$(dd of="$temp" bs=65536 seek="${x_block:-0}" conv=notrunc,fsync 2>&1) && return
 	said=${said%%[0-9]+[0-9] records*}
 	fail "${said##*: }"
 }
