@@ -39,7 +39,8 @@ func (s *service) identify(ctx context.Context, in *ssmdv1.Identity, wanted *acc
 	return id, c.check(*wanted)
 }
 
-// checkNode asks the policy about a node. One whose tags cannot be read has none.
+// checkNode asks the policy about a node. If that turns on tags that cannot be
+// read, it returns why not.
 func (s *service) checkNode(ctx context.Context, id *session.Identity, wanted access.Request, node string) error {
 	var lookupErr error
 	wanted.Node = &node

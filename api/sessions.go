@@ -76,7 +76,9 @@ func (s *service) ListTargets(in *ssmdv1.ListTargetsRequest, stream ssmdv1.SsmdS
 	return targets.Describe(ctx, id, filters, func(nodes []targets.Node) error {
 		page := &ssmdv1.ListTargetsResponse{}
 		for _, n := range nodes {
-			if s.checkNode(ctx, id, wanted, n.ID) == nil {
+			if err := s.checkNode(ctx, id, wanted, n.ID); err != nil && classify(err).Reason != reasonPolicyDenied {
+				return err // a list with nodes missing would pass for the whole fleet
+			} else if err == nil {
 				page.Targets = append(page.Targets, &ssmdv1.Target{Id: n.ID, Name: cmp.Or(names[n.ID], n.Name), Platform: n.Platform, AgentVersion: n.AgentVersion, Status: n.Status})
 			}
 		}

@@ -116,8 +116,10 @@ func (c *Client) Get(ctx context.Context, route Route, remote, local string, opt
 	if err != nil {
 		return nil, err
 	}
-	path, err := d.publish(result.GetUnchanged())
-	if err != nil {
+	path, err := d.publish(ctx, result.GetUnchanged())
+	if err != nil && ctx.Err() != nil {
+		return nil, c.failure(ctx, err, route.Target, false)
+	} else if err != nil {
 		return nil, localError("writing the destination", err)
 	}
 	result.Path = validText(path)
@@ -134,6 +136,9 @@ func (d *download) locate(ctx context.Context, local, name string) (have *ssmdv1
 		}
 		d.file = filepath.Join(local, name)
 		d.tree = d.file
+		if _, err := os.Readlink(d.file); err == nil && d.options.Recursive { // the same get, run before, may have planted it
+			return nil, nil //nolint:nilnil // it is to be replaced, not followed
+		}
 	} else if d.tree, err = localfs.Follow(strings.TrimRight(local, "/")); err != nil {
 		return nil, err
 	}
@@ -180,7 +185,7 @@ func (d *download) open(info *ssmdv1.FileInfo) (_ io.Writer, err error) {
 	return d.out, err
 }
 
-func (d *download) publish(unchanged bool) (string, error) {
+func (d *download) publish(ctx context.Context, unchanged bool) (string, error) {
 	mode := fs.FileMode(d.info.GetMode()).Perm()
 	switch {
 	case d.options.Mode != nil:
@@ -195,7 +200,7 @@ func (d *download) publish(unchanged bool) (string, error) {
 		if _, err := d.out.Seek(0, io.SeekStart); err != nil {
 			return "", err
 		}
-		return d.tree, localfs.Unpack(bufio.NewReaderSize(d.out, chunkSize), d.treeFolder(), d.tree, d.options.warn)
+		return d.tree, localfs.Unpack(ctx, bufio.NewReaderSize(d.out, chunkSize), d.treeFolder(), d.tree, d.options.warn)
 	case unchanged && d.options.Mode != nil:
 		return d.file, os.Chmod(d.file, mode)
 	case unchanged || d.existing != nil && !d.existing.Mode().IsRegular():

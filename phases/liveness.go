@@ -7,8 +7,10 @@ import "time"
 type liveness struct {
 	heard     time.Time
 	busySince time.Time
-	excused   bool      // the silence is ours: the driver waits for quota
-	checkBy   time.Time // set while a ping before use is unanswered
+	// Silence is ours while the driver waits for quota.
+	excusedSince time.Time
+	excusedFor   time.Duration
+	checkBy      time.Time // set while a ping before use is unanswered
 
 	wanted    bool
 	pingedAt  time.Time
@@ -24,14 +26,17 @@ type sentPing struct {
 
 // Heard reports a frame from the agent that was not a repeat. It counts even
 // while it waits behind a lost one, so slow recovery is not taken for death.
-func (m *Machine) Heard(now time.Time) { m.live.heard = now }
+func (m *Machine) Heard(now time.Time) { m.live.heard, m.live.excusedFor = now, 0 }
 
-// Excuse stops or restarts the count of silence.
+// Excuse pauses or continues the count of silence.
 func (m *Machine) Excuse(now time.Time, excused bool) {
-	if m.live.excused && !excused {
-		m.live.busySince = now
+	l := &m.live
+	if !l.excusedSince.IsZero() {
+		l.excusedFor += now.Sub(latest(l.excusedSince, l.busySince))
 	}
-	m.live.excused = excused
+	if l.excusedSince = (time.Time{}); excused {
+		l.excusedSince = now
+	}
 }
 
 // Trusted reports whether the session has been heard recently enough to be
@@ -71,10 +76,10 @@ func (m *Machine) stepLiveness(alarm *alarm) {
 			m.Fail(alarm.now, failure(PeerSilent, "the node did not answer a ping within %v", checkTimeout))
 		}
 	}
-	if len(m.ops) == 0 || l.excused {
+	if len(m.ops) == 0 || !l.excusedSince.IsZero() {
 		return
 	}
-	if alarm.due(latest(l.heard, l.busySince).Add(m.config.SilenceLimit)) {
+	if alarm.due(latest(l.heard, l.busySince).Add(m.config.SilenceLimit + l.excusedFor)) {
 		m.Fail(alarm.now, failure(PeerSilent, "nothing came from the node for %v", m.config.SilenceLimit))
 	}
 	l.pingedAt = latest(l.pingedAt, l.busySince)

@@ -155,7 +155,11 @@ func TestHeartbeat(t *testing.T) {
 			t.Fatalf("no ping, or %v", r.m.Err())
 		}
 	}
-	r.wait(10 * time.Second)
+	for range 10 { // but a socket that keeps dropping does not start the count again
+		r.m.Excuse(r.now, true)
+		r.m.Excuse(r.now, false)
+		r.wait(time.Second)
+	}
 	r.failed(op.Outcome().Err, PeerSilent)
 }
 
@@ -183,5 +187,18 @@ func TestSmallStdinIsNeverHeldAndLargeOnlyBriefly(t *testing.T) {
 	}
 	if op.WriteStdin(r.now, make([]byte, 50_000)); !strings.HasPrefix(r.wait(0), "#J") {
 		t.Error("later input was held")
+	}
+}
+
+func TestTricklingStdinStaysLive(t *testing.T) {
+	r := ready(t)
+	op, typed := r.start("cat"), ""
+	op.WriteStdin(r.now, make([]byte, gatherFrom))
+	for range maxGatherTime/(gatherPause/2) + 1 {
+		op.WriteStdin(r.now, []byte("more"))
+		typed += r.wait(gatherPause / 2)
+	}
+	if typed == "" {
+		t.Error("it is still being held")
 	}
 }

@@ -58,7 +58,7 @@ func (m *Machine) Start(now time.Time, c Command) (*Op, error) {
 		return nil, ErrNoTerminal
 	}
 	if len(m.ops) == 0 {
-		m.live.busySince = now
+		m.live.busySince, m.live.excusedFor = now, 0
 	}
 	m.lastOp++
 	program := c.forUnix(m.node)

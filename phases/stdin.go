@@ -16,10 +16,10 @@ type stdinStream struct {
 	closed   bool
 	finished bool
 
-	taken   int // from unsent, so far
-	bulk    bool
-	written time.Time
-	recipe  *recipe // the piece whose chunks are being sent
+	taken          int // from unsent, so far
+	bulk           bool
+	began, written time.Time // of the input that is being gathered
+	recipe         *recipe   // the piece whose chunks are being sent
 }
 
 // MarkBulk keeps the operation's stdin out of the session's memory of chunks.
@@ -41,7 +41,9 @@ func (op *Op) WriteStdin(now time.Time, p []byte) (n int, open bool) {
 	}
 	n = max(0, min(len(p), room-in.unsent.Len()))
 	if in.unsent.Write(p[:n]); room == maxGathered {
-		in.written = now
+		if in.written = now; in.unsent.Len()-n < gatherFrom {
+			in.began = now
+		}
 	}
 	return n, true
 }
@@ -53,7 +55,8 @@ func (op *Op) CloseStdin() { op.stdin.closed = true }
 // input, which is cut into chunks best as a whole. Nothing else is ever held.
 func (in *stdinStream) gathering(alarm *alarm) bool {
 	size := in.unsent.Len()
-	return !in.closed && in.taken < gatherFrom && size >= gatherFrom && size < maxGathered && !alarm.due(in.written.Add(gatherPause))
+	return !in.closed && in.taken < gatherFrom && size >= gatherFrom && size < maxGathered &&
+		!alarm.due(in.written.Add(gatherPause)) && !alarm.due(in.began.Add(maxGatherTime))
 }
 
 func (op *Op) appendStdin(now time.Time, input []byte) []byte {

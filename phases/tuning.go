@@ -59,8 +59,9 @@ const (
 const (
 	// How much an operation holds before it pushes back.
 	stdinBuffer = 128 << 10
-	// A first input of this size is gathered until it pauses, ends or is too large.
+	// A first input of this size is gathered until it ends, pauses, or is too large or slow.
 	gatherFrom, maxGathered = 4 << 10, 1 << 20
+	maxGatherTime           = 250 * time.Millisecond
 	gatherPause             = 60 * time.Millisecond
 	// Smaller pieces, passwords among them, are never remembered; nor is more of one stdin.
 	rememberFrom, maxRemembered = 1 << 10, 2 << 20

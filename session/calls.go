@@ -60,6 +60,12 @@ func (s *session) startSession() (id string, t ticket, err error) {
 // resume keeps trying to get a new websocket until the session is known to be gone.
 func (s *session) resume() (*link, error) {
 	id, spent := s.request.Identity, time.Duration(0)
+	if s.shortLinks > maxShortLinks {
+		return nil, &Error{Reason: SessionLost, Cause: "each new websocket is closed at once", Hint: "check that any proxy passes websockets"}
+	}
+	if s.shortLinks > 2 {
+		_ = sleep(s.ctx, min(backoff(s.shortLinks-3), 2*time.Second)) // the wait for quota sees its error too
+	}
 	for failures := 0; ; failures++ {
 		if err := s.awaitQuota(s.ctx, s.pool.quotasOf(id).resume); err != nil {
 			return nil, err
@@ -70,7 +76,7 @@ func (s *session) resume() (*link, error) {
 			return link, nil
 		}
 		s.log.Debug("resuming failed", zap.Error(e))
-		if !e.transient() || spent > resumeTimeout || sleep(s.ctx, min(backoff(failures), 2*time.Second)) != nil {
+		if !e.transient() && e.Reason != NoCredentials || spent > resumeTimeout || sleep(s.ctx, min(backoff(failures), 2*time.Second)) != nil {
 			if e.Reason != SessionLost {
 				e.Reason, e.Cause = SessionLost, "the connection dropped and could not be resumed: "+e.Cause
 			}
@@ -132,7 +138,7 @@ func (p *Pool) terminate(id *Identity, sessionID string, gap *quota) error {
 			p.config.Journal.Remove(sessionID)
 			return nil
 		}
-		if !e.transient() || failures >= maxTerminateRetries || sleep(p.ctx, backoff(failures+1)) != nil {
+		if !e.transient() && e.Reason != NoCredentials || failures >= maxTerminateRetries || sleep(p.ctx, backoff(failures+1)) != nil {
 			p.config.Log.Warn("a session could not be terminated", zap.String("session", sessionID), zap.Error(e))
 			return e
 		}

@@ -166,6 +166,9 @@ func (s *session) read(link *link) {
 		return
 	}
 	s.log.Debug("the websocket dropped; resuming", zap.Error(err))
+	if s.shortLinks++; time.Since(link.opened) > shortLink {
+		s.shortLinks = 0
+	}
 	link, err = s.resume()
 	s.update(func(now time.Time) {
 		if err != nil {

@@ -29,7 +29,9 @@ const (
 const (
 	// A session that comes free this soon is quicker than a new one.
 	waitBeforeOpening = 250 * time.Millisecond
-	holdAfterFailure  = 2 * time.Second
+	// By then a start has logged on, if it ever will.
+	startOverlap     = 10 * time.Second
+	holdAfterFailure = 2 * time.Second
 	// How long a stuck shell or a password prompt keeps probes away from a node.
 	rememberFailure = 5 * time.Minute
 	// A session whose operations are all younger than this will be free soon.
@@ -52,6 +54,8 @@ const (
 
 	writeTimeout  = 10 * time.Second
 	resumeTimeout = 45 * time.Second
+	// Websockets that last no longer than this, so many in a row, end a session.
+	shortLink, maxShortLinks = time.Second, 20
 	// Websocket pings find a dead socket, and keep networks from cutting an idle one.
 	idlePingInterval, busyPingInterval = 30 * time.Second, 4 * time.Second
 	pongTimeout                        = 4 * time.Second

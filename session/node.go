@@ -1,6 +1,7 @@
 package session
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -28,12 +29,28 @@ type node struct {
 	serial    bool           // starts must not overlap
 	noDense   bool
 	holdUntil time.Time
-	failures  map[string]rememberedFailure // by document
+	failures  map[shellKey]rememberedFailure
 }
 
+// shellKey decides which profile a session gets, and as whom.
+type shellKey struct{ identity, document string }
+
+func (k poolKey) shell() shellKey { return shellKey{k.identity, k.document} }
+
 type rememberedFailure struct {
-	err   *Error
-	until time.Time
+	err     *Error
+	session Info
+	until   time.Time
+}
+
+func (f rememberedFailure) tell(caller string, now time.Time) *Error {
+	e := *f.err
+	if caller != f.session.Caller {
+		e.LastOutput = ""
+	}
+	e.Hint += fmt.Sprintf(". No session is tried for %v, lest probes lock an account; `ssmd close %s` lifts that",
+		f.until.Sub(now).Round(time.Second), f.session.Target)
+	return &e
 }
 
 // entry is a session in the pool.
@@ -57,7 +74,7 @@ func (e *entry) bulk() bool {
 func (p *Pool) node(id *Identity, target string) *node {
 	key := nodeKey{id.place(), target}
 	if p.nodes[key] == nil {
-		p.nodes[key] = &node{key: key, gap: newQuota(1, nodeCallGap), capacity: map[Runner]int{}, failures: map[string]rememberedFailure{}}
+		p.nodes[key] = &node{key: key, gap: newQuota(1, nodeCallGap), capacity: map[Runner]int{}, failures: map[shellKey]rememberedFailure{}}
 	}
 	return p.nodes[key]
 }
@@ -140,7 +157,7 @@ func (p *Pool) sessionChanged(e *entry) {
 func (p *Pool) openingFailed(e *entry, err *Error) {
 	n := e.node
 	if err.Reason == PasswordPrompt || err.Reason == ShellNotReady {
-		n.failures[e.key.document] = rememberedFailure{err, time.Now().Add(rememberFailure)}
+		n.failures[e.key.shell()] = rememberedFailure{err, e.session.info(), time.Now().Add(rememberFailure)}
 	}
 	if n.has(e.key) {
 		n.holdUntil = time.Now().Add(holdAfterFailure)

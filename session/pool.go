@@ -3,6 +3,7 @@ package session
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -87,7 +88,7 @@ func (p *Pool) MaxPerNode() int { return p.config.MaxPerNode }
 // Retire closes the chosen sessions to new commands, and returns how many there
 // were. Running commands finish unless force is set. It waits, while ctx lasts,
 // until those sessions that had nothing to finish are terminated. An empty target
-// means all nodes, whose remembered failures are forgotten too.
+// means all nodes. The chosen sessions' remembered failures are forgotten too.
 func (p *Pool) Retire(ctx context.Context, target string, chosen func(Info) bool, force bool) int {
 	var ending []*session
 	count := 0
@@ -96,7 +97,7 @@ func (p *Pool) Retire(ctx context.Context, target string, chosen func(Info) bool
 		if target != "" && n.key.target != target {
 			continue
 		}
-		clear(n.failures)
+		maps.DeleteFunc(n.failures, func(_ shellKey, f rememberedFailure) bool { return chosen(f.session) })
 		for _, e := range slices.Clone(n.entries) {
 			if !chosen(e.session.info()) {
 				continue

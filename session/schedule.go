@@ -32,13 +32,13 @@ func (p *Pool) schedule(n *node) {
 	for _, e := range n.entries {
 		e.retiring = e.retiring || !e.opening() && s.due(e.expires)
 	}
+	maps.DeleteFunc(n.failures, func(_ shellKey, f rememberedFailure) bool { return p.closed || s.due(f.until) })
 	n.waiters = slices.DeleteFunc(n.waiters, s.serve)
 	for _, e := range slices.Backward(n.entries) { // discard shifts only what has been visited
 		if e.idle() && (e.retiring || s.due(e.lastUsed.Add(p.config.IdleTimeout))) || e.opening() && s.unwanted(e) {
 			p.discard(e)
 		}
 	}
-	maps.DeleteFunc(n.failures, func(_ string, f rememberedFailure) bool { return p.closed || s.due(f.until) })
 
 	if n.timer != nil {
 		n.timer.Stop()
@@ -69,7 +69,7 @@ func (s *pass) unwanted(e *entry) bool {
 		(e.key.fresh != nil || e.session.notStarted())
 }
 
-// serve gives w a lease and reports true, or sees to it that a session will come.
+// serve gives w a lease or an error and reports true, or sees to it that a session will come.
 func (s *pass) serve(w *waiter) bool {
 	n := s.node
 	if e := n.vacancy(w, s.reserved); e != nil {
@@ -79,6 +79,15 @@ func (s *pass) serve(w *waiter) bool {
 		s.queued--
 		close(w.served)
 		s.checkSiblings(e)
+		return true
+	}
+	if failure, ok := n.failures[w.key.shell()]; ok && !w.request.Fresh {
+		if n.has(w.key) {
+			return false
+		}
+		w.err = failure.tell(w.key.caller, s.now)
+		s.queued--
+		close(w.served)
 		return true
 	}
 	if s.countsOnOpening(w) || !s.due(n.holdUntil) {
@@ -117,7 +126,9 @@ func (s *pass) countsOnOpening(w *waiter) bool {
 	for _, e := range s.node.entries {
 		switch {
 		case !e.opening():
-		case s.node.serial, len(s.node.capacity) == 0, e.key == w.key && !proven:
+		case e.key == w.key && !proven:
+			return true
+		case (s.node.serial || len(s.node.capacity) == 0) && !s.due(e.session.created.Add(startOverlap)):
 			return true
 		case e.key == w.key && s.promised[e] < capacity && (!w.request.Bulk || s.promisedBulk[e] == 0):
 			s.promised[e]++

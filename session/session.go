@@ -42,6 +42,7 @@ type session struct {
 	awaitingQuota bool
 	quotaWaited   time.Duration
 	setback       *Error // the latest failure that is being retried
+	shortLinks    int    // in a row; touched only by the websocket's reader
 	sawMalformed  bool
 }
 

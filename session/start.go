@@ -57,7 +57,9 @@ func (p *Pool) start(ctx context.Context, request *Request, command Command) (*P
 
 func (p *Pool) attempt(ctx context.Context, request *Request, command Command) (*Process, error) {
 	// A session outlives its credentials, and must not lend them on.
-	if _, err := request.Identity.config.AWS.Credentials.Retrieve(ctx); err != nil {
+	fetching, cancel := context.WithTimeout(ctx, request.ConnectTimeout)
+	defer cancel()
+	if _, err := request.Identity.config.AWS.Credentials.Retrieve(fetching); err != nil {
 		if ctx.Err() != nil {
 			return nil, context.Cause(ctx)
 		}
@@ -128,12 +130,6 @@ func (p *Pool) enqueue(w *waiter) (*node, error) {
 	n := p.node(w.request.Identity, w.request.Target)
 	n.waiters = append(n.waiters, w)
 	p.queued++
-	if failure, ok := n.failures[w.key.document]; ok && time.Now().Before(failure.until) && !w.request.Fresh && !n.has(w.key) {
-		e := *failure.err
-		e.Hint += fmt.Sprintf(". No session is tried for %v, lest probes lock an account; `ssmd close %s` lifts that",
-			time.Until(failure.until).Round(time.Second), n.key.target)
-		p.failWaiters(n, w.is, &e)
-	}
 	if p.queued > p.config.MaxQueue && n.vacancy(w, nil) == nil {
 		p.failWaiters(n, w.is, &Error{
 			Reason: QueueFull, Cause: fmt.Sprintf("%d requests are waiting for a session already", p.config.MaxQueue),

@@ -103,6 +103,7 @@ func Run(ctx context.Context, c config.Config, options Options) error {
 	go func() {
 		defer close(swept)
 		sweeper.sweepAll()
+		sweeper.keepSweeping(ctx)
 	}()
 
 	awaitStop(ctx, server, options.IdleExit)

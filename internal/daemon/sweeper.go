@@ -3,6 +3,7 @@ package daemon
 import (
 	"context"
 	"sync"
+	"time"
 
 	"go.uber.org/zap"
 
@@ -11,13 +12,15 @@ import (
 	"github.com/ssmd/ssmd/session"
 )
 
+const sweepInterval = 30 * time.Second
+
 // sweeper terminates the sessions that earlier daemons left, each as the identity that started it.
 type sweeper struct {
 	journal  *journal.Journal
 	pool     *session.Pool
 	resolver *identity.Resolver
 	log      *zap.Logger
-	swept    sync.Map
+	known    sync.Map // of the identities that have worked
 }
 
 // sweepAll tries the identity of each orphan. With no orphans it looks up no credentials.
@@ -38,11 +41,29 @@ func (s *sweeper) resolve(ctx context.Context, selector identity.Selector) (*ses
 	if err != nil {
 		return nil, err
 	}
-	if _, done := s.swept.LoadOrStore(id.Config().Key+id.Config().AWS.Region, true); !done {
-		for _, orphan := range s.journal.Adopt(func(r journal.Record) bool { return r.BelongsTo(id) }) {
-			s.log.Info("terminating a session that an earlier daemon left", zap.String("session", orphan.SessionID))
-			s.pool.TerminateOrphan(id, orphan.Target, orphan.SessionID)
-		}
+	if _, known := s.known.Swap(id.Config().Key+id.Config().AWS.Region, id); !known {
+		s.sweep(id)
 	}
 	return id, nil
+}
+
+func (s *sweeper) sweep(id *session.Identity) {
+	for _, orphan := range s.journal.Adopt(func(r journal.Record) bool { return r.BelongsTo(id) }) {
+		s.log.Info("terminating a session that an earlier daemon left", zap.String("session", orphan.SessionID))
+		s.pool.TerminateOrphan(id, orphan.Target, orphan.SessionID)
+	}
+}
+
+// keepSweeping is for a predecessor that was still draining when this daemon started.
+func (s *sweeper) keepSweeping(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(sweepInterval):
+			for _, id := range s.known.Range {
+				s.sweep(id.(*session.Identity))
+			}
+		}
+	}
 }

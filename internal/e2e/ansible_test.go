@@ -89,7 +89,7 @@ func TestAnsibleBecome(t *testing.T) {
 
 func TestAnsibleBehaviour(t *testing.T) {
 	withEachAnsible(t, testbed.On(sandbox.Node{Isolated: true}, sandbox.Node{ID: "i-bare", Without: []string{"python"}}), func(t *testing.T, c controller) {
-		c.inventory("node\nbare ansible_host=i-bare\ngone")
+		c.inventory("node id=node ansible_aws_ssm_instance_id=\"{{ id }}\"\nbare ansible_host=i-bare\ngone")
 		output := regexp.MustCompile(" +").ReplaceAllString(c.all(`ansible-playbook "$PLAYS/behaviour.yml"`), " ")
 		contains(t, output, "gone : ok=0 changed=0 unreachable=1 failed=0", "unreachable=0 failed=0 skipped=0 rescued=0 ignored=1", "TARGET_NOT_CONNECTED")
 		equal(t, "runs of the command that exits 255", read(c.scratch+"/once"), "x\n")

@@ -190,6 +190,20 @@ func TestResumeOfASocketThatDiedWithoutAWord(t *testing.T) {
 	})
 }
 
+func TestWebsocketThatKeepsDroppingEndsTheCommand(t *testing.T) {
+	t.Parallel()
+	o := testbed.Options{}
+	o.Pool.SilenceLimit = 5 * time.Second
+	b := testbed.New(t, o)
+	wait := running(t, b, "sleep 600")
+	b.SetFaults(sandbox.Faults{Disconnect: 1})
+	_, err := wait()
+	failure(t, err, "NODE_SILENT")
+	if resumes := b.Succeeded("ResumeSession"); resumes < 2 || resumes > 20 {
+		t.Errorf("%d resumes", resumes)
+	}
+}
+
 func TestResumeDenied(t *testing.T) {
 	t.Parallel()
 	b := testbed.New(t, testbed.Options{})

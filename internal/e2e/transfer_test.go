@@ -268,6 +268,9 @@ func TestNodeCannotWriteOutsideTheDestination(t *testing.T) {
 	dest := testbed.Dir(t)
 	must(t, fetch(dest, link(tar.TypeSymlink, outside)), fetch(dest, file("link/victim")))
 	equal(t, "a link from an earlier get is replaced, and set-id bits are dropped", mode(t, dest+"/link/victim"), 0o755)
+	write(t, bin+"/link", "from the node")
+	must(t, os.RemoveAll(dest+"/link"), fetch(dest, link(tar.TypeSymlink, outside+"/victim")))
+	get(t, b, bin+"/link", dest, options{Recursive: true})
 	equal(t, "outside", listing(t, outside, true), want)
 }
 

@@ -4,14 +4,15 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
-	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
+	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	"github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/credentials/ec2rolecreds"
 	"github.com/aws/aws-sdk-go-v2/credentials/stscreds"
@@ -35,6 +36,9 @@ func load(ctx context.Context, selector Selector, log *zap.Logger) (*session.Ide
 	cfg, err := config.LoadDefaultConfig(ctx,
 		config.WithSharedConfigProfile(selector.Profile),
 		config.WithRegion(selector.Region),
+		config.WithHTTPClient(awshttp.NewBuildableClient().WithTransportOptions(func(t *http.Transport) {
+			t.ResponseHeaderTimeout = answerTimeout // a renewal runs under no caller's deadline
+		})),
 		config.WithLogger(logging.Nop{}),
 		config.WithCredentialsCacheOptions(renewEarly),
 		config.WithEC2RoleCredentialOptions(func(o *ec2rolecreds.Options) { o.Client = metadata }),
@@ -68,6 +72,9 @@ func load(ctx context.Context, selector Selector, log *zap.Logger) (*session.Ide
 	keys, err := guard.Retrieve(ctx)
 	if cfg.Region == "" && (err == nil || src.needsRegion) {
 		return nil, 0, &session.Error{Reason: session.NoRegion, Cause: "no AWS region is set", Hint: "pass --region, or set AWS_REGION or the profile's region"}
+	}
+	if err != nil && ctx.Err() != nil {
+		err = src.explain(err, metadata)
 	}
 	if err != nil {
 		return nil, 0, err
@@ -105,7 +112,7 @@ func (g *guardedProvider) Retrieve(ctx context.Context) (aws.Credentials, error)
 		return aws.Credentials{}, err
 	}
 	keys, err := g.inner.Retrieve(ctx) // the SDK's cache merges concurrent fetches
-	if errors.Is(ctx.Err(), context.Canceled) {
+	if ctx.Err() != nil {              // this caller's own affair
 		return keys, err
 	}
 	g.mu.Lock()

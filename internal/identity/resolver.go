@@ -27,6 +27,7 @@ const (
 	// A credential_process that names no expiry is asked again this often.
 	processKeysLifetime = time.Minute
 	lookupTimeout       = 70 * time.Second // a credential_process may take a minute
+	answerTimeout       = 30 * time.Second
 	maxCached           = 4096
 )
 

@@ -2,6 +2,7 @@ package localfs
 
 import (
 	"archive/tar"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -20,7 +21,7 @@ import (
 // made in near, which no name or link can lead out of, and then renamed into
 // place without following any link: the whole tree if it is new, otherwise
 // file by file. Set-id bits are dropped.
-func Unpack(stream io.Reader, near, dest string, warn func(string)) error {
+func Unpack(ctx context.Context, stream io.Reader, near, dest string, warn func(string)) error {
 	private := temporaryName(near)
 	if err := os.Mkdir(private, 0o700); err != nil {
 		return err
@@ -36,10 +37,10 @@ func Unpack(stream io.Reader, near, dest string, warn func(string)) error {
 	}
 	defer root.Close()
 	u := unpacker{root: root, dirs: map[string]*tar.Header{}, warn: warn}
-	if err := u.extract(tar.NewReader(stream)); err != nil {
+	if err := u.extract(tar.NewReader(contextReader{ctx, stream})); err != nil {
 		return err
 	}
-	if err := syncFilesystem(private); err != nil {
+	if err := errors.Join(syncFilesystem(private), ctx.Err()); err != nil {
 		return err
 	}
 	if err := merge(tree, dest); err != nil {
@@ -47,6 +48,18 @@ func Unpack(stream io.Reader, near, dest string, warn func(string)) error {
 	}
 	_ = os.RemoveAll(private) // now, as it may lie in dest and change its time
 	return u.finishDirs(dest, ".")
+}
+
+type contextReader struct {
+	ctx context.Context
+	io.Reader
+}
+
+func (r contextReader) Read(p []byte) (int, error) {
+	if err := r.ctx.Err(); err != nil {
+		return 0, err
+	}
+	return r.Reader.Read(p)
 }
 
 type unpacker struct {

@@ -149,7 +149,7 @@ func (j *Job) putSmall(ctx context.Context, u *Upload, data []byte) (o offer, er
 		}
 		return err
 	}
-	if _, err = j.run(ctx, s); err != nil && j.onWindows.Load() { // where a script that is ended cannot clean up
+	if _, err = j.run(ctx, s); err != nil && (j.onWindows.Load() || u.Tree && o.verdict == "send") { // it may have been killed before it cleaned up
 		j.discard(ctx)
 	}
 	return o, err

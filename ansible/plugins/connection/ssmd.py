@@ -166,13 +166,15 @@ from collections.abc import Callable
 from typing import Any
 
 from ansible.errors import AnsibleError, AnsibleFileNotFound
+from ansible.parsing.dataloader import DataLoader
 from ansible.plugins.connection import ConnectionBase
+from ansible.template import Templar
 from ansible.utils.display import Display
 
 from ..plugin_utils import warm
 from ..plugin_utils.escalation import Escalation
 from ..plugin_utils.program import Outcome, Program
-from ..plugin_utils.settings import Settings
+from ..plugin_utils.settings import KEYS, Settings
 
 display = Display()
 
@@ -183,7 +185,7 @@ class Connection(ConnectionBase):  # type: ignore[misc]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._variables: set[str] = set()
+        self._variables: dict[str, Any] = {}
         self._windows = bool(getattr(self._shell, "_IS_WINDOWS", False))
         if self._windows:
             self.has_native_async = True
@@ -193,7 +195,7 @@ class Connection(ConnectionBase):  # type: ignore[misc]
 
     def set_options(self, task_keys: Any = None, var_options: Any = None, direct: Any = None) -> None:
         super().set_options(task_keys=task_keys, var_options=var_options, direct=direct)
-        self._variables = set(var_options or ())
+        self._variables = var_options or {}
 
     def get_option(self, option: str, hostvars: Any = None) -> Any:
         # Told of a user, Ansible would use that user's home, and skip a become to that user.
@@ -208,14 +210,21 @@ class Connection(ConnectionBase):  # type: ignore[misc]
         self._connected = False
 
     def reset(self) -> None:
-        settings = self._settings()
+        # For meta: reset_connection, ansible-core 2.14 hands over variables that are not yet templated.
+        templar = Templar(loader=DataLoader(), variables=self._variables)
+
+        def option(name: str) -> Any:
+            value = self.get_option(name)
+            return templar.template(value) if name not in KEYS and "{{" in str(value) else value
+
+        settings = Settings(option, set(self._variables))
         self._program(settings).run(["close", *settings.identity_flags(), "--", settings.target]).check()
 
     def _settings(self) -> Settings:
-        return Settings(self.get_option, self._variables)
+        return Settings(self.get_option, set(self._variables))
 
     def _program(self, settings: Settings) -> Program:
-        return Program(self.get_option("executable"), settings.environment(), settings.target)
+        return Program(settings.option("executable"), settings.environment(), settings.target)
 
     def _retrying(self, attempt: Callable[[], Outcome]) -> Outcome:
         for failures in range(self.get_option("reconnection_retries")):

@@ -1,3 +1,3 @@
-# shellcheck shell=sh disable=SC2154
+# shellcheck shell=sh
 # Removes the temporary file of a put that has failed.
-rm -f "$temp"
+discard

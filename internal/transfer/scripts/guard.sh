@@ -4,6 +4,6 @@
 trap - EXIT
 (
 	trap '' HUP
-	while [ -n "$(find "$temp" -mmin -2)" ]; do sleep 1; done
-	rm -f "$temp"
+	while touched=$(stat -c %Y "$temp") && [ $(($(date +%s) - touched)) -lt 120 ]; do sleep 1; done
+	[ ! -e "$temp" ] || discard
 ) </dev/null >/dev/null 2>&1 &

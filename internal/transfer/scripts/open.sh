@@ -26,6 +26,15 @@ if [ "$x_stat" = checksum ] && [ $type = regular ]; then
 	echo "sha256 $sum" >&2
 fi
 [ $how = inline ] || exit 0
+# A small file is read twice, which takes half the processes. Those of /proc
+# and /sys, whose sizes are whole pages, may differ at every reading.
+if [ $type = regular ] && [ "$packing" = plain ] && [ $((size % 4096)) != 0 ]; then
+	cat "$path" &
+	digest <"$path"
+	echo "sha256 $sum" >&2
+	wait $!
+	exit
+fi
 
 contents() {
 	if [ $type != directory ]; then

@@ -15,3 +15,7 @@ fi
 folder=${path%/*}/
 [ "$x_tree" ] && [ -d "$path" ] && folder=$path/
 temp=$folder.ssmd.$x_id
+discard() {
+	[ ! -e "$temp.d" ] || rm -rf "$temp.d" 2>/dev/null || { chmod -R u+rwx "$temp.d" && rm -rf "$temp.d"; }
+	rm -f "$temp"
+}

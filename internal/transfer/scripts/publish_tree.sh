@@ -21,10 +21,6 @@ merge() (
 	chmod "${was% *}" "$to" 2>/dev/null && touch -d "@${was#* }" "$to"
 	true
 )
-discard() {
-	[ ! -e "$temp.d" ] || rm -rf "$temp.d" 2>/dev/null || { chmod -R u+rwx "$temp.d" && rm -rf "$temp.d"; }
-	rm -f "$temp"
-}
 trap discard EXIT
 trap 'exit 1' HUP INT TERM
 [ -f "$temp" ] || fail "the temporary file has gone"

@@ -86,7 +86,7 @@ def describe() -> "tuple[bytes, bytes]":
     umask = os.umask(0)
     os.umask(umask)
     state = (
-        (os.getresuid(), os.getresgid(), os.getgroups(), umask, os.nice(0)),
+        (os.getresuid(), os.getresgid(), os.getgroups(), umask, os.nice(0), tuple(os.uname())),
         [resource.getrlimit(limit) for limit in range(16)],
         (sys.path, sys.version, stamp(sys.executable), stamp("/etc/localtime"), os.getcwd(), stamp(".")[:2]),
         [(name, stamp(getattr(module, "__file__", None) or "")) for name, module in sys.modules.items()],
