@@ -2,7 +2,9 @@
 
 import _imp
 import _socket
+import atexit
 import contextlib
+import functools
 import gc
 import importlib
 import marshal
@@ -18,7 +20,8 @@ IDLE_LIMIT, AGE_LIMIT, KILL_DELAY = 120, 600, 0.3
 MAX_CACHE_BYTES = 32 << 20
 PRELOAD = """__future__ ast atexit base64 collections.abc copy ctypes ctypes.util dataclasses datetime encodings.cp437 enum
 fcntl fnmatch glob grp hashlib importlib.abc importlib.util inspect json locale pathlib pkgutil platform pwd random re runpy
-selectors shlex shutil socket struct subprocess syslog tempfile textwrap threading traceback uuid zipfile"""
+selectors shlex shutil socket struct subprocess syslog tempfile textwrap threading traceback uuid zipfile
+argparse configparser decimal encodings.idna gettext logging string"""
 
 
 class Task(NamedTuple):
@@ -151,6 +154,11 @@ class Server:
             return code
 
         zipimport.compile = cached_compile  # type: ignore[attr-defined]
+        if hasattr(zipimport, "_get_module_code"):  # it is called twice for each import
+            zipimport._get_module_code = functools.lru_cache(1)(zipimport._get_module_code)
+        # A task is short: collecting during its imports, and again as it exits, frees nothing that matters.
+        gc.set_threshold(50000)
+        atexit.register(gc.freeze)
 
     def reap(self) -> None:
         for pid, task in list(self.tasks.items()):
