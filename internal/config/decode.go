@@ -55,6 +55,9 @@ func (d *decoder) parse(text string) (*yaml.Node, error) {
 			return root, nil
 		case err != nil:
 			problem := strings.TrimPrefix(err.Error(), "yaml: ")
+			if strings.Contains(problem, "cannot start any token") {
+				problem += "; indent with spaces, not tabs, and quote a value that starts with a symbol"
+			}
 			if rest, ok := strings.CutPrefix(problem, "line "); ok {
 				return nil, fmt.Errorf("%s:%s", d.file, rest)
 			}
