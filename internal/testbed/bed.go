@@ -98,7 +98,7 @@ func AwaitNoProcesses(t testing.TB, box *sandbox.Sandbox, node string) {
 	t.Helper()
 	for end := time.Now().Add(20 * time.Second); len(box.Processes(node)) > 0; time.Sleep(20 * time.Millisecond) {
 		if time.Now().After(end) {
-			t.Errorf("left on %s: %.150v", node, box.Processes(node))
+			t.Errorf("left on %s: %v", node, box.Processes(node))
 			return
 		}
 	}

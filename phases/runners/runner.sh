@@ -121,10 +121,30 @@ exec 6<&-
 shift
 '
 
+# attach LETTER END LIMIT FIFO: start a pump, and leave what feeds it on
+# descriptor 9. Each FIFO is first opened both ways, so that no open waits: a
+# hangup may have killed the process that it would wait for.
+# shellcheck disable=SC2094
+attach() {
+	exec 7<>"$4" 8<"$4" 9>"$4" 7>&-
+	(
+		{
+			exec <&8 7<>"$4limit" 4<"$4limit" 5>&- 6<&- 7>&- 8<&- 9>&-
+			pump "$1" "$2" "$3"
+		} &
+	)
+	exec 8<&-
+}
+
 # The command runs in the foreground: "&" would make it ignore SIGINT.
 run() {
 	say B "$_id"
-	(exec setsid sh -c "${_watcher}eval \"unset $_names;$_text\"" sh "$_user" >"$_fifo.out" 2>"$_fifo.err" 3>&-)
+	(
+		attach O o "$1" "$_fifo.out"
+		exec 5>&9
+		attach E e "$2" "$_fifo.err"
+		exec setsid sh -c "${_watcher}eval \"unset $_names;$_text\"" sh "$_user" >&5 2>&9 3>&- 5>&- 9>&-
+	)
 	say S "$_id" "$?"
 	exec cat
 }
@@ -140,11 +160,9 @@ operate() {
 	_fifo=$_dir/op$_id _user=$5
 	mkfifo "$_fifo.out" "$_fifo.err" "$_fifo.outlimit" "$_fifo.errlimit" "$_fifo.ctl" ||
 		refuse "cannot make FIFOs in $_dir"
-	pump O o "$1" 4<"$_fifo.outlimit" <"$_fifo.out" &
-	pump E e "$2" 4<"$_fifo.errlimit" <"$_fifo.err" &
 	# shellcheck disable=SC2094
 	exec 5<>"$_fifo.ctl" 6<"$_fifo.ctl" 7<>"$_fifo.outlimit" 8<>"$_fifo.errlimit"
-	listen | { exec 5>&- 7>&- 8>&-; feed; } | { exec 5>&- 7>&- 8>&-; run; }
+	listen | { exec 5>&- 7>&- 8>&-; feed; } | { exec 5>&- 7>&- 8>&-; run "$1" "$2"; }
 	exec 5>&- 6>&- 7>&- 8>&-
 	rm -f "$_fifo".*
 	jobs >/dev/null
