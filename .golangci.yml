@@ -2,8 +2,6 @@ version: "2"
 linters:
   enable: [bodyclose, depguard, errorlint, exhaustive, gocritic, misspell, nilerr, nilnil, revive, unconvert, unparam]
   settings:
-    errcheck:
-      exclude-functions: [github.com/ssmd/ssmd/internal/e2e.failure] # it is the check
     exhaustive:
       default-signifies-exhaustive: true
     depguard:
@@ -38,6 +36,8 @@ linters:
             - {pkg: github.com/aws/session-manager-plugin, desc: its other packages are only the tests' oracle}
   exclusions:
     presets: [std-error-handling]
+    rules:
+      - {linters: [errcheck], path: _test\.go, source: '^\s*failure\(t, '} # that call is the check
 issues:
   max-issues-per-linter: 0
   max-same-issues: 0
