@@ -124,7 +124,8 @@ func TestFilesOnBusybox(t *testing.T) {
 	t.Parallel()
 	b := testbed.New(t, testbed.On(busyboxNode(t)))
 	roundTrips(t, b, 2<<20+1)
-	treesExcept(t, b, "-type l") // its tar makes links last, which changes their folder's time
+	// Its tar makes links last, which changes their folder's time, and only for root makes a folder read-only.
+	treesExcept(t, b, "( -type l -o -name read-only -o -name x )")
 }
 
 func TestAgentThatFreezesOnBinaryData(t *testing.T) {
@@ -205,7 +206,7 @@ func treesExcept(t *testing.T, b *testbed.Bed, except string) {
 		write(t, here+"/"+name, name)
 	}
 	must(t, exec.Command("sh", "-ec", `cd "$0"; mkdir empty; ln -s a link; ln -s /nowhere d/dangling; chmod 755 a; chmod 555 read-only
-		[ -z "$1" ] || find . $1 -delete
+		[ -z "$1" ] || { chmod 755 read-only; find . $1 -delete; }
 		find . ! -type l -exec touch -t 200102030405 {} +`, here, except).Run())
 	both := func() {
 		t.Helper()

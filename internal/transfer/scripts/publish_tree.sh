@@ -26,15 +26,15 @@ trap 'exit 1' HUP INT TERM
 [ -f "$temp" ] || fail "the temporary file has gone"
 digest <"$temp"
 [ "$sum" = "$x_sha" ] || fail "what reached the node has another SHA-256" 22
-mkdir "$temp.d" "$temp.d/tree" || exit
+mkdir "$temp.d" && mkdir -m 755 "$temp.d/tree" || exit
 if command -v tar >/dev/null; then
-	tar -xpof "$temp" -C "$temp.d/tree"
+	(umask 0 && tar -xpof "$temp" -C "$temp.d/tree") # busybox ignores -p
 else
 	command -v python3 >/dev/null || fail "a tree needs tar or python3 on the node"
 	python3 -I -W ignore -c 'import sys,tarfile
 archive = tarfile.open(sys.argv[1])
 archive.chown, archive.extraction_filter = lambda *a, **k: None, lambda entry, _: entry
-archive.extractall(sys.argv[2])' "$temp" "$temp.d/tree"
+archive.extractall(sys.argv[2], {entry.name: entry for entry in archive}.values())' "$temp" "$temp.d/tree"
 fi || exit
 sync -f "$temp" 2>/dev/null || sync
 merge "$temp.d/tree" "$path"
