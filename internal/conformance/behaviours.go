@@ -94,7 +94,7 @@ func environment(ctx context.Context, n Node) error {
 func argv(ctx context.Context, n Node) error {
 	args := []string{"", "a b", "$HOME", "'", `"`, "`id`", "*", "\n", `\`, "-n", "; exit 9", "\xff"}
 	cmd := n.Client.Command(ctx, n.Route, "printf", append([]string{"<%s>"}, args...)...)
-	status, err := statusOf(n.Client.Command(ctx, n.Route, "no-such-program", "x").Run())
+	status, err := statusOf(n.Client.Command(ctx, n.Route, "/no/such/program", "x").Run())
 	if err == nil && status != 127 {
 		err = fmt.Errorf("a missing program gave status %d", status)
 	}
