@@ -153,7 +153,8 @@ func Dir(t testing.TB) string {
 	Must(t, err, os.Chmod(dir, 0o777))
 	t.Cleanup(func() {
 		_ = exec.Command("chmod", "-R", "u+rwx", dir).Run()
-		Must(t, os.RemoveAll(dir))
+		// A command that has just been cancelled may still be writing there.
+		Eventually(t, "the folder is removed", func() bool { return os.RemoveAll(dir) == nil })
 	})
 	return dir
 }
