@@ -23,6 +23,7 @@ var (
 	only       = flag.String("only", "latency,playbook,transfer,fleet,memory,windows", "the sections to run")
 	rounds     = flag.Int("rounds", 3, "samples of work that takes seconds")
 	slowRounds = flag.Int("slow-rounds", 1, "samples of the slowest work: aws_ssm, plain ssh, and large transfers")
+	matching   = flag.String("connections", "", "run the playbook only over ssmd and the connections whose names match this pattern")
 	playbook   = flag.String("playbook", "../shared/playbook/site.yml", "a playbook with the variables app_dir and fetch_dir")
 	mitogen    = flag.String("mitogen", "/usr/lib/python3/dist-packages/ansible_mitogen/plugins/strategy", "Mitogen's folder of strategies")
 
@@ -80,7 +81,8 @@ func run() {
 	check(build.Run())
 	check(os.Symlink("ssmd", filepath.Join(bin, "ssmd-ssh")))
 	check(os.Setenv("PATH", bin+":"+os.Getenv("PATH")))
-	check(os.Unsetenv("PYTHONUNBUFFERED")) // it slows Python's reading of a piped module
+	check(os.Unsetenv("PYTHONUNBUFFERED"))        // it slows Python's reading of a piped module
+	check(os.Unsetenv("PYTHONDONTWRITEBYTECODE")) // it has every plugin compiled anew
 
 	failed := false
 	for text := range strings.SplitSeq(*roundTrips, ",") {

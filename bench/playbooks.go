@@ -5,6 +5,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -43,7 +44,8 @@ func playbooks(rtt time.Duration) {
 	check(store.CreateBucket("stage"))
 	s3 := httptest.NewServer(gofakes3.New(store).Server())
 	defer s3.Close()
-	connections := w.connections(s3.URL)
+	wanted := must(regexp.Compile(*matching))
+	connections := slices.DeleteFunc(w.connections(s3.URL), func(c *connection) bool { return c.name != "ssmd" && !wanted.MatchString(c.name) })
 	for round := range max(*rounds, *slowRounds) {
 		for _, c := range connections {
 			if c.slow && round < *slowRounds || !c.slow && round < *rounds {

@@ -16,9 +16,11 @@ def _ssmd(client, server, payload):
     import sys
     del globals()["_ssmd"]
     if sys.version_info >= (3, 8) and sys.platform == "linux":
+        path, sys.path = sys.path, [folder for folder in sys.path if folder]  # nothing is imported from the current one
         scope = {"__name__": "ssmd"}
         exec(client, scope)
         payload = scope["hand_over"](payload, server)
+        sys.path = path
     return compile(payload, "<stdin>", "exec")
 try:
     exec(_ssmd(%a, %a, %a))
@@ -40,4 +42,4 @@ def wrap(stdin: bytes) -> bytes:
     """Return anything but a Python module's payload unchanged."""
     if not stdin.startswith(b"#!") or b"\n_ANSIBALLZ_WRAPPER = True" not in stdin[:1000]:
         return stdin
-    return (BOOTSTRAP % (node_source("client.py"), node_source("server.py"), stdin)).encode()
+    return (BOOTSTRAP % (node_source("client.py"), node_source("library.py") + node_source("server.py"), stdin)).encode()

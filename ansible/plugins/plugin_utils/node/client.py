@@ -16,15 +16,15 @@ def hand_over(payload: bytes, server_source: str) -> bytes:
     """Return a payload to run in this process, or exit as the warm run did."""
     try:
         runner, description = find_runner(), describe()
-        link, free = find_server(runner, description)
+        link, free = find_server(runner, description, payload)
         if not link and free:
             listener = _socket.socket(_socket.AF_UNIX)
             listener.bind(free)
             listener.listen(64)
             if os.fork() == 0:
-                return become_server(server_source, listener, runner, description)
+                return become_server(server_source, listener, runner, description, payload)
             listener.close()
-            link = find_server(runner, description)[0]
+            link = find_server(runner, description, payload)[0]
     except (OSError, ValueError):
         link = None
     if not link:
@@ -33,7 +33,6 @@ def hand_over(payload: bytes, server_source: str) -> bytes:
     streams = b"".join(fd.to_bytes(4, sys.byteorder) for fd in range(3))
     link.settimeout(None)
     link.sendmsg([b"."], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, streams)])
-    link.sendall(framed(marshal.dumps((dict(os.environb), payload))))
     answer = link.recv(16)
     if not answer:
         sys.exit("ssmd: the warm interpreter died while the module ran")
@@ -47,12 +46,11 @@ def hand_over(payload: bytes, server_source: str) -> bytes:
     os._exit(status)
 
 
-def become_server(source: str, listener: _socket.socket, runner: int, description: "tuple[bytes, bytes]") -> bytes:
+def become_server(source: str, *arguments: object) -> bytes:
     """Only a worker returns from here: the server itself must never run a payload."""
     try:
-        scope: dict[str, type] = {}
-        exec(source, scope)
-        payload: bytes = scope["Server"](listener, runner, description).serve()
+        exec(source, globals())
+        payload: bytes = globals()["Server"](*arguments).serve()
     except BaseException:
         os._exit(1)
     return payload
@@ -94,7 +92,7 @@ def describe() -> "tuple[bytes, bytes]":
     return ascii((sys.executable, tuple(sys.flags), environment)).encode(), ascii(state).encode()
 
 
-def find_server(runner: int, description: "tuple[bytes, bytes]") -> "tuple[_socket.socket | None, str]":
+def find_server(runner: int, description: "tuple[bytes, bytes]", payload: bytes) -> "tuple[_socket.socket | None, str]":
     """Return a link to the server that matches, or else the name of a free slot."""
     free = ""
     for slot in range(SLOTS):
@@ -104,7 +102,7 @@ def find_server(runner: int, description: "tuple[bytes, bytes]") -> "tuple[_sock
             link.connect(name)
             owner = link.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)[4:8]
             if int.from_bytes(owner, sys.byteorder) == os.geteuid():
-                link.sendall(framed(marshal.dumps((*description, slot == SLOTS - 1 and not free))))
+                link.sendall(framed(marshal.dumps((*description, slot == SLOTS - 1 and not free, dict(os.environb), payload))))
                 answer = link.recv(1)
                 if answer == b"y":
                     return link, ""

@@ -1,4 +1,4 @@
-"""The warm interpreter on the node. It imports only the standard library, and forks for each task."""
+"""The warm interpreter on the node. It forks for each task."""
 
 import _imp
 import _socket
@@ -11,10 +11,15 @@ import marshal
 import os
 import select
 import signal
+import sys
 import time
 import types
 import zipimport
-from typing import Any, Dict, NamedTuple, Optional, Tuple
+from typing import TYPE_CHECKING, Any, Dict, NamedTuple, Optional, Tuple
+
+if TYPE_CHECKING:  # at run time all share one scope
+    from .client import stamp
+    from .library import Library
 
 IDLE_LIMIT, AGE_LIMIT, KILL_DELAY = 120, 600, 0.3
 MAX_CACHE_BYTES = 32 << 20
@@ -22,6 +27,8 @@ PRELOAD = """__future__ ast atexit base64 collections.abc copy ctypes ctypes.uti
 fcntl fnmatch glob grp hashlib importlib.abc importlib.util inspect json locale pathlib pkgutil platform pwd random re runpy
 selectors shlex shutil socket struct subprocess syslog tempfile textwrap threading traceback uuid zipfile
 argparse configparser decimal encodings.idna gettext logging string"""
+# Ansible's libraries look for libselinux and for the release file as they are imported.
+SYSTEM_FILES = ("/etc/ld.so.cache", "/etc/os-release")
 
 
 class Task(NamedTuple):
@@ -43,15 +50,20 @@ def receive(link: _socket.socket) -> Any:
 
 
 class Server:
-    def __init__(self, listener: _socket.socket, runner: int, description: Tuple[bytes, bytes]) -> None:
+    def __init__(self, listener: _socket.socket, runner: int, description: Tuple[bytes, bytes], payload: bytes) -> None:
         os.setsid()
         null = os.open(os.devnull, os.O_RDWR)
         for fd in range(3):
             os.dup2(null, fd)
         os.close(null)
+        # A package that comes or goes changes its folder.
+        self.stamps = {path: stamp(path) for path in (*sys.path, *SYSTEM_FILES)}
         for name in PRELOAD.split():
             with contextlib.suppress(ImportError):
                 importlib.import_module(name)
+        self.library = Library(payload)
+        files = (getattr(module, "__file__", None) for module in list(sys.modules.values()))
+        self.stamps.update((file, stamp(file)) for file in files if file)
         self.listener, self.runner, self.description = listener, runner, description
         self.started = self.used = time.monotonic()
         self.tasks: Dict[int, Task] = {}
@@ -61,6 +73,7 @@ class Server:
         self.woken, self.wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.set_wakeup_fd(self.wake)
+        self.resident = {*sys.modules, *self.library.modules} - {"__main__", "builtins", "sys"}
         gc.freeze()
 
     def serve(self) -> bytes:
@@ -87,16 +100,17 @@ class Server:
         now = time.monotonic()
         return now - self.used > IDLE_LIMIT or now - self.started > AGE_LIMIT or not os.path.exists(f"/proc/{self.runner}")
 
+    def stale(self) -> bool:
+        return any(stamp(path) != before for path, before in self.stamps.items())
+
     def accept(self) -> Optional[bytes]:
         link = _socket.socket(fileno=self.listener._accept()[0])  # type: ignore[attr-defined]
         link.settimeout(5)
         streams = []
         try:
-            if not self.admit(link):
-                raise EOFError
+            environment, payload = self.admit(link)
             rights = link.recvmsg(1, _socket.CMSG_SPACE(12))[1][0][2]
             streams = memoryview(rights).cast("i").tolist()
-            environment, payload = receive(link)
             task = Task(link, os.memfd_create("compiled"))
             pid = os.fork()
         except (OSError, EOFError, IndexError, ValueError):
@@ -104,25 +118,26 @@ class Server:
         else:
             if pid == 0:
                 self.become_worker(task, streams, environment)
-                return bytes(payload)
+                return payload
             self.tasks[pid], self.used = task, time.monotonic()
         for fd in streams:
             os.close(fd)
         return None
 
-    def admit(self, link: _socket.socket) -> bool:
+    def admit(self, link: _socket.socket) -> Tuple[Dict[bytes, bytes], bytes]:
         """Read nothing from another user. Make way if this interpreter is stale, or its slot is wanted."""
         peer = memoryview(link.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)).cast("I")
         if peer[1] != os.geteuid():
-            return False
-        key, state, wants_slot = receive(link)
-        if (key, state) == self.description and not self.expired():
+            raise EOFError
+        key, state, wants_slot, environment, payload = receive(link)
+        ours = key == self.description[0] and self.library.suits(payload)
+        if ours and state == self.description[1] and not self.expired() and not self.stale():
             link.sendall(b"y")
-            return True
-        if key == self.description[0] or wants_slot:
+            return environment, payload
+        if ours or wants_slot:
             self.listener.close()
         link.sendall(b"x" if self.listener.fileno() < 0 else b"n")
-        return False
+        raise EOFError
 
     def become_worker(self, task: Task, streams: "list[int]", environment: Dict[bytes, bytes]) -> None:
         os.setsid()
@@ -138,6 +153,8 @@ class Server:
             del os.environb[name]
         os.environb.update(environment)
         importlib.invalidate_caches()
+        self.library.offer()
+        atexit.register(self.spare_resident_modules)
         worker, memory_file = os.getpid(), os.fstat(task.compiled)
 
         def cached_compile(source: bytes, filename: str, mode: str, **options: Any) -> types.CodeType:
@@ -156,9 +173,11 @@ class Server:
         zipimport.compile = cached_compile  # type: ignore[attr-defined]
         if hasattr(zipimport, "_get_module_code"):  # it is called twice for each import
             zipimport._get_module_code = functools.lru_cache(1)(zipimport._get_module_code)
-        # A task is short: collecting during its imports, and again as it exits, frees nothing that matters.
-        gc.set_threshold(50000)
-        atexit.register(gc.freeze)
+
+    def spare_resident_modules(self) -> None:
+        """Python tears down what is in sys.modules as it exits, which would copy every shared page."""
+        for name in self.resident:
+            sys.modules.pop(name, None)
 
     def reap(self) -> None:
         for pid, task in list(self.tasks.items()):
