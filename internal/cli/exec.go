@@ -33,7 +33,9 @@ type execOptions struct {
 	resultFD          int
 }
 
-func execCommand() *cobra.Command {
+func execCommand() *cobra.Command { return newExecCommand((*execOptions).run) }
+
+func newExecCommand(run func(*execOptions) error) *cobra.Command {
 	var o execOptions
 	cmd := &cobra.Command{
 		Use:   "exec [flags] TARGET [--] COMMAND [ARG...]",
@@ -58,7 +60,7 @@ func execCommand() *cobra.Command {
 			if err := o.fleet.validate(cmd, o.route.Target); err != nil {
 				return err
 			}
-			return o.run()
+			return run(&o)
 		},
 	}
 	flags := cmd.Flags()

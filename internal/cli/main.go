@@ -39,7 +39,7 @@ func Main(args []string) int {
 	root.SetFlagErrorFunc(usageError)
 	root.AddCommand(
 		execCommand(), putCommand(), getCommand(), sshCommand(), statusCommand(), closeCommand(), stopCommand(), doctorCommand(), conformanceCommand(), targetsCommand(),
-		serveCommand(), sandboxCommand(), versionCommand(),
+		serveCommand(), sandboxCommand(), shimCommand(), versionCommand(),
 	)
 	if root.SetArgs(args[1:]); filepath.Base(args[0]) == "ssmd-ssh" {
 		root.SetArgs(append([]string{"ssh"}, args[1:]...))

@@ -172,7 +172,6 @@ from ansible.template import Templar
 from ansible.utils.display import Display
 
 from ..plugin_utils import warm
-from ..plugin_utils.escalation import Escalation
 from ..plugin_utils.program import Outcome, Program
 from ..plugin_utils.settings import KEYS, Settings
 
@@ -238,7 +237,11 @@ class Connection(ConnectionBase):  # type: ignore[misc]
         super().exec_command(cmd, in_data=in_data, sudoable=sudoable)
         settings = self._settings()
         program = self._program(settings)
-        escalation = Escalation.of(self.become, cmd, self.get_option("ssm_timeout")) if sudoable and not self._windows else None
+        escalation = None
+        if self.become and sudoable and not self._windows:
+            from ..plugin_utils.escalation import Escalation  # here, as Ansible compiles it anew for each task
+
+            escalation = Escalation.of(self.become, cmd, self.get_option("ssm_timeout"))
 
         def run(terminal_flags: list[str]) -> Outcome:
             stdin = in_data

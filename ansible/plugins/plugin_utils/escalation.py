@@ -25,7 +25,7 @@ class Escalation:
     @classmethod
     def of(cls, become: Any, command: str, connect_timeout: int) -> Escalation | None:
         """Ansible leaves become out of some commands."""
-        return cls(become, connect_timeout) if become and become.success and become.success in command else None
+        return cls(become, connect_timeout) if become.success and become.success in command else None
 
     def first_flags(self, stdin: bytes | None) -> list[str]:
         """sudo and su take a password from a pipe, which keeps the streams exact. Others may not."""

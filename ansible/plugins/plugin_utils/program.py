@@ -9,12 +9,12 @@ import os
 import shlex
 import subprocess
 import sys
-from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from ansible.errors import AnsibleConnectionFailure, AnsibleError
 from ansible.utils.display import Display
+
+from . import shim
 
 display = Display()
 
@@ -27,14 +27,12 @@ TASK_FAILURES = {
 PASSING = {"TARGET_NOT_CONNECTED", "SESSION_LOST", "WEBSOCKET_FAILED", "AWS_UNREACHABLE", "DAEMON_UNREACHABLE", "SHUTTING_DOWN"}
 
 
-@dataclass
 class Outcome:
     """status is the command's own, and means nothing if there is an error."""
 
-    status: int
-    stdout: bytes
-    stderr: bytes
-    error: dict[str, Any] = field(default_factory=dict)
+    def __init__(self, status: int, stdout: bytes, stderr: bytes) -> None:
+        self.status, self.stdout, self.stderr = status, stdout, stderr
+        self.error: dict[str, Any] = {}
 
     def worth_retrying(self) -> bool:
         return self.error.get("reason") in PASSING and not self.error["may_have_started"]
@@ -64,10 +62,16 @@ class Program:
             flags = [*flags, "--dense"]
         elif not dialogue:
             flags = [*flags, "-n"]
+        args = [*flags, "--", self.target, command]
+        display.vvv(f"EXEC {shlex.join([self.executable, 'exec', *args])}", host=self.target)
+        if not dialogue and "-t" not in flags:
+            answer = shim.call(self.executable, self.environment, args, stdin or b"")
+            if answer:
+                return judge(Outcome(0, *answer[1:]), answer[0])
         reader, writer = os.pipe()
         with open(reader, "rb") as verdict:
             try:
-                outcome = self.run(["exec", f"--result-fd={writer}", *flags, "--", self.target, command], stdin, dialogue, [writer])
+                outcome = self.spawn(["exec", f"--result-fd={writer}", *args], stdin, dialogue, [writer])
             finally:
                 os.close(writer)
             return judge(outcome, verdict.read())
@@ -76,11 +80,12 @@ class Program:
         outcome = self.run([verb, "--json", *flags, "--", self.target, source, destination])
         return judge(outcome, outcome.stdout)
 
-    def run(
-        self, args: list[str], stdin: bytes | None = None, dialogue: Dialogue | None = None, fds: Sequence[int] = ()
-    ) -> Outcome:
+    def run(self, args: list[str]) -> Outcome:
+        display.vvv(f"EXEC {shlex.join([self.executable, *args])}", host=self.target)
+        return self.spawn(args, None, None, [])
+
+    def spawn(self, args: list[str], stdin: bytes | None, dialogue: Dialogue | None, fds: list[int]) -> Outcome:
         argv = [self.executable, *args]
-        display.vvv(f"EXEC {shlex.join(argv)}", host=self.target)
         pipe = subprocess.PIPE
         try:
             process = subprocess.Popen(argv, stdin=pipe, stdout=pipe, stderr=pipe, bufsize=0, env=self.environment, pass_fds=fds)
