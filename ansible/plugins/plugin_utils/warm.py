@@ -34,12 +34,12 @@ except Exception:
 
 
 @functools.cache
-def node_source(name: str) -> str:
-    return (Path(__file__).parent / "node" / name).read_text()
+def node_source(*names: str) -> str:
+    return "".join((Path(__file__).parent / "node" / name).read_text() for name in names)
 
 
 def wrap(stdin: bytes) -> bytes:
     """Return anything but a Python module's payload unchanged."""
     if not stdin.startswith(b"#!") or b"\n_ANSIBALLZ_WRAPPER = True" not in stdin[:1000]:
         return stdin
-    return (BOOTSTRAP % (node_source("client.py"), node_source("library.py") + node_source("server.py"), stdin)).encode()
+    return (BOOTSTRAP % (node_source("client.py"), node_source("library.py", "worker.py", "server.py"), stdin)).encode()

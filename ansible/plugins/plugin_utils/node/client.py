@@ -25,15 +25,20 @@ def hand_over(payload: bytes, server_source: str) -> bytes:
                 return become_server(server_source, listener, runner, description, payload)
             listener.close()
             link = find_server(runner, description, payload)[0]
+        if not link:
+            return payload
+        link.settimeout(None)
+        send_streams(link, [0, 1, 2])
     except (OSError, ValueError):
-        link = None
-    if not link:
         return payload
-    # From here on the module may have run, so there is no way back.
-    streams = b"".join(fd.to_bytes(4, sys.byteorder) for fd in range(3))
-    link.settimeout(None)
-    link.sendmsg([b"."], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, streams)])
-    answer = link.recv(16)
+    # From here on the module may have run, unless the server says that it has not.
+    try:
+        answer = link.recv(16)
+    except OSError:
+        answer = b""
+    if answer == b"-":
+        link.close()
+        return payload
     if not answer:
         sys.exit("ssmd: the warm interpreter died while the module ran")
     status = int(answer)
@@ -54,6 +59,10 @@ def become_server(source: str, *arguments: object) -> bytes:
     except BaseException:
         os._exit(1)
     return payload
+
+
+def send_streams(link: _socket.socket, streams: "list[int]") -> None:
+    link.sendmsg([b"."], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, b"".join(fd.to_bytes(4, sys.byteorder) for fd in streams))])
 
 
 def framed(data: bytes) -> bytes:

@@ -1,10 +1,7 @@
-"""The warm interpreter on the node. It forks for each task."""
+"""The warm interpreter on the node. It gives each task to a fork of itself."""
 
-import _imp
 import _socket
-import atexit
 import contextlib
-import functools
 import gc
 import importlib
 import marshal
@@ -13,16 +10,16 @@ import select
 import signal
 import sys
 import time
-import types
-import zipimport
-from typing import TYPE_CHECKING, Any, Dict, NamedTuple, Optional, Tuple
+from typing import TYPE_CHECKING, Dict, List, NamedTuple, Optional, Tuple
 
 if TYPE_CHECKING:  # at run time all share one scope
-    from .client import stamp
+    from .client import framed, send_streams, stamp
     from .library import Library
+    from .worker import CodeCache, await_task, copy_shared_pages, receive, receive_streams
 
 IDLE_LIMIT, AGE_LIMIT, KILL_DELAY = 120, 600, 0.3
-MAX_CACHE_BYTES = 32 << 20
+# After a task, the next worker is forked ahead: once the result is on its way, and for a short while, as it takes memory.
+SPARE_FROM, SPARE_UNTIL = 0.008, 5
 PRELOAD = """__future__ ast atexit base64 collections.abc copy ctypes ctypes.util dataclasses datetime encodings.cp437 enum
 fcntl fnmatch glob grp hashlib importlib.abc importlib.util inspect json locale pathlib pkgutil platform pwd random re runpy
 selectors shlex shutil socket struct subprocess syslog tempfile textwrap threading traceback uuid zipfile
@@ -31,22 +28,16 @@ argparse configparser decimal encodings.idna gettext logging string"""
 SYSTEM_FILES = ("/etc/ld.so.cache", "/etc/os-release")
 
 
-class Task(NamedTuple):
+class Worker(NamedTuple):
+    pid: int
+    link: _socket.socket  # to the worker while it is spare, and then to its task's own process
+    compiled: int
+
+
+class Request(NamedTuple):
     link: _socket.socket
-    compiled: int  # a memory file in which the worker leaves what it had to compile
-
-
-def receive(link: _socket.socket) -> Any:
-    def exactly(size: int) -> bytes:
-        data = b""
-        while len(data) < size:
-            more = link.recv(size - len(data))
-            if not more:
-                raise EOFError
-            data += more
-        return data
-
-    return marshal.loads(exactly(int.from_bytes(exactly(4), "big")))
+    streams: List[int]
+    task: bytes
 
 
 class Server:
@@ -61,40 +52,53 @@ class Server:
         for name in PRELOAD.split():
             with contextlib.suppress(ImportError):
                 importlib.import_module(name)
-        self.library = Library(payload)
+        self.library, self.cache = Library(payload), CodeCache()
         files = (getattr(module, "__file__", None) for module in list(sys.modules.values()))
         self.stamps.update((file, stamp(file)) for file in files if file)
         self.listener, self.runner, self.description = listener, runner, description
         self.started = self.used = time.monotonic()
-        self.tasks: Dict[int, Task] = {}
+        self.busy: Dict[int, Worker] = {}
         self.kills: Dict[int, float] = {}
-        self.cache: Dict[bytes, bytes] = {}
-        self.cache_bytes = 0
+        self.spare: Optional[Worker] = None
+        self.spare_due = False
         self.woken, self.wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.set_wakeup_fd(self.wake)
-        self.resident = {*sys.modules, *self.library.modules} - {"__main__", "builtins", "sys"}
         gc.freeze()
 
     def serve(self) -> bytes:
         """Return only in a worker, with its payload."""
-        while self.listener.fileno() >= 0 or self.tasks:
-            watched = {task.link.fileno(): pid for pid, task in self.tasks.items() if pid not in self.kills}
-            sources = [fd for fd in (self.listener.fileno(), self.woken, *watched) if fd >= 0]
-            readable = select.select(sources, [], [], 0.05 if self.kills else 0.25)[0]
-            for fd in watched.keys() & readable:  # the task's own process has gone, as after a cancel
-                self.kills[watched[fd]] = time.monotonic() + KILL_DELAY
-                signal_group(watched[fd], signal.SIGTERM)
-            if self.woken in readable:
-                os.read(self.woken, 4096)
+        while self.listener.fileno() >= 0 or self.busy:
+            readable, request = self.wait(), None
+            if self.spare and (self.spare.link.fileno() in readable or time.monotonic() - self.used > SPARE_UNTIL):
+                self.dismiss(self.spare)
             self.reap()
             if self.listener.fileno() in readable:
-                payload = self.accept()
-                if payload is not None:
-                    return payload
+                request = self.accept()
             elif self.expired():
                 self.listener.close()
+            if request or (self.spare_due and not readable):
+                self.spare_due = False
+                payload = None if self.spare else self.fork(request)
+                if payload is not None:
+                    return payload
+            if request:
+                self.assign(request)
+        if self.spare:
+            self.dismiss(self.spare)
         os._exit(0)
+
+    def wait(self) -> List[int]:
+        watched = {worker.link.fileno(): pid for pid, worker in self.busy.items() if pid not in self.kills}
+        sources = (self.listener.fileno(), self.woken, self.spare.link.fileno() if self.spare else -1, *watched)
+        timeout = SPARE_FROM if self.spare_due else 0.05 if self.kills else 0.25
+        readable = select.select([fd for fd in sources if fd >= 0], [], [], timeout)[0]
+        for fd in watched.keys() & readable:  # the task's own process has gone, as after a cancel
+            self.kills[watched[fd]] = time.monotonic() + KILL_DELAY
+            signal_group(watched[fd], signal.SIGTERM)
+        if self.woken in readable:
+            os.read(self.woken, 4096)
+        return readable
 
     def expired(self) -> bool:
         now = time.monotonic()
@@ -103,84 +107,87 @@ class Server:
     def stale(self) -> bool:
         return any(stamp(path) != before for path, before in self.stamps.items())
 
-    def accept(self) -> Optional[bytes]:
+    def accept(self) -> Optional[Request]:
         link = _socket.socket(fileno=self.listener._accept()[0])  # type: ignore[attr-defined]
         link.settimeout(5)
-        streams = []
-        try:
-            environment, payload = self.admit(link)
-            rights = link.recvmsg(1, _socket.CMSG_SPACE(12))[1][0][2]
-            streams = memoryview(rights).cast("i").tolist()
-            task = Task(link, os.memfd_create("compiled"))
-            pid = os.fork()
-        except (OSError, EOFError, IndexError, ValueError):
-            link.close()
-        else:
-            if pid == 0:
-                self.become_worker(task, streams, environment)
-                return payload
-            self.tasks[pid], self.used = task, time.monotonic()
-        for fd in streams:
-            os.close(fd)
+        with contextlib.suppress(OSError, EOFError, ValueError):
+            task = self.admit(link)
+            if task:
+                return Request(link, receive_streams(link), task)
+        link.close()
         return None
 
-    def admit(self, link: _socket.socket) -> Tuple[Dict[bytes, bytes], bytes]:
+    def admit(self, link: _socket.socket) -> Optional[bytes]:
         """Read nothing from another user. Make way if this interpreter is stale, or its slot is wanted."""
         peer = memoryview(link.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)).cast("I")
         if peer[1] != os.geteuid():
-            raise EOFError
+            return None
         key, state, wants_slot, environment, payload = receive(link)
         ours = key == self.description[0] and self.library.suits(payload)
         if ours and state == self.description[1] and not self.expired() and not self.stale():
             link.sendall(b"y")
-            return environment, payload
+            return marshal.dumps((environment, payload))
         if ours or wants_slot:
             self.listener.close()
         link.sendall(b"x" if self.listener.fileno() < 0 else b"n")
-        raise EOFError
+        return None
 
-    def become_worker(self, task: Task, streams: "list[int]", environment: Dict[bytes, bytes]) -> None:
+    def fork(self, request: Optional[Request]) -> Optional[bytes]:
+        """Make a spare worker if the system allows. In that worker, return the payload that it gets."""
+        try:
+            ours, theirs = _socket.socketpair()
+            compiled = os.memfd_create("compiled")
+        except OSError:
+            return None
+        try:
+            pid = os.fork()
+        except OSError:
+            os.close(compiled)
+            return None
+        if pid:
+            theirs.close()
+            self.spare = Worker(pid, ours, compiled)
+            return None
         os.setsid()
         signal.set_wakeup_fd(-1)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        for number, fd in enumerate(streams):
-            os.dup2(fd, number)
-        for fd in (*streams, self.woken, self.wake, *(other.compiled for other in self.tasks.values())):
+        for fd in (self.woken, self.wake, *(other.compiled for other in self.busy.values()), *(request.streams if request else ())):
             os.close(fd)
-        for link in (self.listener, task.link, *(other.link for other in self.tasks.values())):
+        for link in (self.listener, ours, *(other.link for other in self.busy.values())):
             link.close()
-        for name in os.environb.keys() - environment.keys():
-            del os.environb[name]
-        os.environb.update(environment)
-        importlib.invalidate_caches()
-        self.library.offer()
-        atexit.register(self.spare_resident_modules)
-        worker, memory_file = os.getpid(), os.fstat(task.compiled)
+        if request:
+            request.link.close()
+        else:
+            copy_shared_pages()
+        self.cache.install(compiled)
+        return await_task(theirs, self.library)
 
-        def cached_compile(source: bytes, filename: str, mode: str, **options: Any) -> types.CodeType:
-            code: types.CodeType
-            if source in self.cache:
-                code = marshal.loads(self.cache[source])
-                _imp._fix_co_filename(code, filename)  # type: ignore[attr-defined]
-                return code
-            code = compile(source, filename, mode, **options)
-            self.cache[source] = marshal.dumps(code)
-            with contextlib.suppress(OSError):  # a module may fork, or close descriptors
-                if os.getpid() == worker and os.path.samestat(os.fstat(task.compiled), memory_file):
-                    os.write(task.compiled, marshal.dumps((source, self.cache[source])))
-            return code
+    def assign(self, request: Request) -> None:
+        spare, self.used = self.spare, time.monotonic()
+        try:
+            if not spare:
+                raise OSError
+            send_streams(spare.link, request.streams)
+            spare.link.sendall(framed(request.task))
+        except OSError:  # no worker has the whole payload, so the task's own process may run it
+            if spare:
+                self.dismiss(spare)
+            answer(request.link, b"-")
+        else:
+            spare.link.close()
+            self.busy[spare.pid], self.spare = spare._replace(link=request.link), None
+        for fd in request.streams:
+            os.close(fd)
 
-        zipimport.compile = cached_compile  # type: ignore[attr-defined]
-        if hasattr(zipimport, "_get_module_code"):  # it is called twice for each import
-            zipimport._get_module_code = functools.lru_cache(1)(zipimport._get_module_code)
-
-    def spare_resident_modules(self) -> None:
-        """Python tears down what is in sys.modules as it exits, which would copy every shared page."""
-        for name in self.resident:
-            sys.modules.pop(name, None)
+    def dismiss(self, spare: Worker) -> None:
+        os.kill(spare.pid, signal.SIGKILL)
+        os.waitpid(spare.pid, 0)
+        spare.link.close()
+        os.close(spare.compiled)
+        self.spare = None
 
     def reap(self) -> None:
-        for pid, task in list(self.tasks.items()):
+        for pid, worker in list(self.busy.items()):
             if pid in self.kills:  # unreaped until then, so that its group's id cannot be reused
                 if time.monotonic() < self.kills[pid]:
                     continue
@@ -188,21 +195,17 @@ class Server:
             ended, status = os.waitpid(pid, os.WNOHANG)
             if not ended:
                 continue
-            with contextlib.suppress(OSError):
-                task.link.sendall(b"%d" % (-os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)))
-            task.link.close()
-            del self.tasks[pid]
+            answer(worker.link, b"%d" % (-os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)))
+            del self.busy[pid]
             self.kills.pop(pid, None)
-            self.used = time.monotonic()
-            self.learn(task.compiled)
+            self.used, self.spare_due = time.monotonic(), True
+            self.cache.learn(worker.compiled)
 
-    def learn(self, compiled: int) -> None:
-        with open(compiled, "rb") as entries, contextlib.suppress(EOFError, ValueError, TypeError):
-            entries.seek(0)
-            while self.cache_bytes < MAX_CACHE_BYTES:
-                source, code = marshal.load(entries)
-                self.cache[source] = code
-                self.cache_bytes += len(source) + len(code)
+
+def answer(link: _socket.socket, text: bytes) -> None:
+    with contextlib.suppress(OSError):
+        link.sendall(text)
+    link.close()
 
 
 def signal_group(pid: int, number: int) -> None:
