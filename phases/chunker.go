@@ -46,12 +46,28 @@ func findBase64(data []byte) (start, end int, decoded []byte) {
 			end++
 		}
 		if end-start >= minBase64Run {
+			if start == 0 {
+				start = groupStart(data[:end])
+			}
 			end -= (end - start) % 4 // whole groups have no spare bits to lose
 			decoded, _ = base64.StdEncoding.AppendDecode(nil, data[start:end])
 			return start, end, decoded
 		}
 	}
 	return len(data), len(data), nil
+}
+
+// groupStart finds the first whole group of a run that may have begun in an
+// earlier piece: from there, it decodes to the most zip headers.
+func groupStart(run []byte) (start int) {
+	most := 0
+	for skip := range 4 {
+		decoded, _ := base64.RawStdEncoding.AppendDecode(nil, run[skip:])
+		if headers := bytes.Count(decoded, []byte("PK\x03\x04")) + bytes.Count(decoded, []byte("PK\x01\x02")); headers > most {
+			start, most = skip, headers
+		}
+	}
+	return start
 }
 
 // cutArchive cuts a zip file at its entries, and keeps their times out of the chunks.
