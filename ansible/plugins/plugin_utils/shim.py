@@ -34,7 +34,9 @@ def call(executable: str, environment: dict[str, str], args: list[str], stdin: b
         except FileNotFoundError:
             null = subprocess.DEVNULL
             with contextlib.suppress(OSError, ValueError):  # the caller meets the same failure next
-                subprocess.Popen([executable, "shim", path], stdin=null, stdout=null, stderr=null, env=environment, start_new_session=True)
+                subprocess.Popen(
+                    [executable, "shim", path], stdin=null, stdout=null, stderr=null, env=environment, start_new_session=True
+                )
             return None
         except OSError:
             return None

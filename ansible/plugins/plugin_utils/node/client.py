@@ -29,18 +29,23 @@ def hand_over(payload: bytes, server_source: str) -> bytes:
             return payload
         link.settimeout(None)
         send_streams(link, [0, 1, 2])
+        worker = int.from_bytes(link.recv(4), "big")
     except (OSError, ValueError):
         return payload
-    # From here on the module may have run, unless the server says that it has not.
+    # Once there is a worker the module may have run, unless the server says that it has not.
     try:
-        answer = link.recv(16)
+        answer = link.recv(16) if worker else b"-"
     except OSError:
         answer = b""
+    link.close()
     if answer == b"-":
-        link.close()
         return payload
     if not answer:
-        sys.exit("ssmd: the warm interpreter died while the module ran")
+        os.write(2, b"ssmd: the warm interpreter died while the module ran\n")
+        try:
+            os.killpg(worker, 9)  # nothing else could cancel it now
+        finally:
+            os._exit(1)
     status = int(answer)
     if status < 0:
         import signal

@@ -112,7 +112,7 @@ class Library:
         sys.meta_path.remove(self)
         spec = importlib.machinery.PathFinder.find_spec(name)
         if spec and isinstance(spec.loader, zipimport.zipimporter):
-            self.archive, spec.loader = spec.loader.archive, self  # type: ignore[assignment]
+            self.archive, spec.loader = spec.loader.archive, self
         return spec
 
     def create_module(self, _: Any) -> types.ModuleType:

@@ -5,6 +5,7 @@ import contextlib
 import gc
 import importlib
 import marshal
+import mmap
 import os
 import select
 import signal
@@ -15,7 +16,7 @@ from typing import TYPE_CHECKING, Dict, List, NamedTuple, Optional, Tuple
 if TYPE_CHECKING:  # at run time all share one scope
     from .client import framed, send_streams, stamp
     from .library import Library
-    from .worker import CodeCache, await_task, copy_shared_pages, receive, receive_streams
+    from .worker import MAX_NEW_CODE_BYTES, CodeCache, await_task, copy_shared_pages, receive, receive_streams
 
 IDLE_LIMIT, AGE_LIMIT, KILL_DELAY = 120, 600, 0.3
 # After a task, the next worker is forked ahead: once the result is on its way, and for a short while, as it takes memory.
@@ -31,7 +32,7 @@ SYSTEM_FILES = ("/etc/ld.so.cache", "/etc/os-release")
 class Worker(NamedTuple):
     pid: int
     link: _socket.socket  # to the worker while it is spare, and then to its task's own process
-    compiled: int
+    compiled: mmap.mmap
 
 
 class Request(NamedTuple):
@@ -136,13 +137,9 @@ class Server:
         """Make a spare worker if the system allows. In that worker, return the payload that it gets."""
         try:
             ours, theirs = _socket.socketpair()
-            compiled = os.memfd_create("compiled")
-        except OSError:
-            return None
-        try:
+            compiled = mmap.mmap(-1, MAX_NEW_CODE_BYTES)
             pid = os.fork()
         except OSError:
-            os.close(compiled)
             return None
         if pid:
             theirs.close()
@@ -151,10 +148,13 @@ class Server:
         os.setsid()
         signal.set_wakeup_fd(-1)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        for fd in (self.woken, self.wake, *(other.compiled for other in self.busy.values()), *(request.streams if request else ())):
+        for fd in (self.woken, self.wake, *(request.streams if request else ())):
             os.close(fd)
-        for link in (self.listener, ours, *(other.link for other in self.busy.values())):
-            link.close()
+        self.listener.close()
+        ours.close()
+        for other in self.busy.values():
+            other.link.close()
+            other.compiled.close()
         if request:
             request.link.close()
         else:
@@ -165,6 +165,7 @@ class Server:
     def assign(self, request: Request) -> None:
         spare, self.used = self.spare, time.monotonic()
         try:
+            request.link.sendall((spare.pid if spare else 0).to_bytes(4, "big"))
             if not spare:
                 raise OSError
             send_streams(spare.link, request.streams)
@@ -183,7 +184,7 @@ class Server:
         os.kill(spare.pid, signal.SIGKILL)
         os.waitpid(spare.pid, 0)
         spare.link.close()
-        os.close(spare.compiled)
+        spare.compiled.close()
         self.spare = None
 
     def reap(self) -> None:

@@ -7,16 +7,19 @@ import contextlib
 import functools
 import importlib
 import marshal
+import mmap
 import os
 import sys
 import types
 import zipimport
+import zlib
 from typing import TYPE_CHECKING, Any, Dict, List, Set
 
 if TYPE_CHECKING:  # at run time all share one scope
+    from .client import framed
     from .library import Library
 
-MAX_CACHE_BYTES, MAX_COPIED_BYTES = 32 << 20, 48 << 20
+MAX_CACHE_BYTES, MAX_NEW_CODE_BYTES, MAX_COPIED_BYTES = 32 << 20, 8 << 20, 48 << 20
 MADV_POPULATE_WRITE = 23
 
 
@@ -41,14 +44,14 @@ def receive_streams(link: _socket.socket) -> List[int]:
 
 
 class CodeCache:
-    """Compiled code by its source. A worker leaves what it had to compile in a memory file, for the server."""
+    """Compiled code by its source. A worker leaves what it had to compile in shared memory, for the server."""
 
     def __init__(self) -> None:
         self.code: Dict[bytes, bytes] = {}
         self.size = 0
 
-    def install(self, compiled: int) -> None:
-        worker, memory_file = os.getpid(), os.fstat(compiled)
+    def install(self, compiled: mmap.mmap) -> None:
+        worker = os.getpid()
 
         def cached_compile(source: bytes, filename: str, mode: str, **options: Any) -> types.CodeType:
             code: types.CodeType
@@ -58,20 +61,21 @@ class CodeCache:
                 return code
             code = compile(source, filename, mode, **options)
             self.code[source] = marshal.dumps(code)
-            with contextlib.suppress(OSError):  # a module may fork, or close descriptors
-                if os.getpid() == worker and os.path.samestat(os.fstat(compiled), memory_file):
-                    os.write(compiled, marshal.dumps((source, self.code[source])))
+            if os.getpid() == worker:  # a module may fork
+                with contextlib.suppress(ValueError):  # it is full
+                    compiled.write(framed(marshal.dumps((source, self.code[source], zlib.crc32(source + self.code[source])))))
             return code
 
         zipimport.compile = cached_compile  # type: ignore[attr-defined]
         if hasattr(zipimport, "_get_module_code"):  # it is called twice for each import
             zipimport._get_module_code = functools.lru_cache(1)(zipimport._get_module_code)
 
-    def learn(self, compiled: int) -> None:
-        with open(compiled, "rb") as entries, contextlib.suppress(EOFError, ValueError, TypeError):
-            entries.seek(0)
+    def learn(self, compiled: mmap.mmap) -> None:
+        with compiled, contextlib.suppress(EOFError, ValueError, TypeError):
             while self.size < MAX_CACHE_BYTES:
-                source, code = marshal.load(entries)
+                source, code, checksum = marshal.loads(compiled.read(int.from_bytes(compiled.read(4), "big")))
+                if checksum != zlib.crc32(source + code):  # the worker was killed as it wrote
+                    return
                 self.code[source] = code
                 self.size += len(source) + len(code)
 
