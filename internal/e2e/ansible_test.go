@@ -1,14 +1,14 @@
 package e2e
 
 import (
-	"archive/zip"
 	"bytes"
 	"fmt"
-	"net/http"
 	"os"
 	"path/filepath"
 	"regexp"
+	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -36,7 +36,7 @@ func withEachAnsible(t *testing.T, o testbed.Options, test func(*testing.T, cont
 			c := controller{testbed.NewUser(t, o), testbed.Dir(t)}
 			ssmd := testbed.Need(t, "ssmd")
 			c.Env = append(c.Env, "PATH="+filepath.Dir(ssmd)+":"+filepath.Dir(program)+":"+os.Getenv("PATH"), "ANSIBLE_INVENTORY="+c.Home+"/inventory",
-				"ANSIBLE_NOCOLOR=1", "ANSIBLE_HOST_PATTERN_MISMATCH=error", "PLAYS="+testbed.Root(t)+"/internal/e2e/testdata/ansible")
+				"ANSIBLE_LIBRARY="+testbed.Root(t)+"/internal/e2e/testdata/ansible/library", "ANSIBLE_NOCOLOR=1", "ANSIBLE_HOST_PATTERN_MISMATCH=error", "PLAYS="+testbed.Root(t)+"/internal/e2e/testdata/ansible")
 			c.inventory("node")
 			t.Log(c.Run("ansible-galaxy --version | head -n 1; ansible-galaxy collection install " + testbed.Root(t) + "/ansible >&2"))
 			test(t, c)
@@ -53,6 +53,26 @@ func (c controller) inventory(hosts string) {
 func (c controller) all(script string) string {
 	got := c.Try(script)
 	return got.Stdout + got.Stderr
+}
+
+// start runs a script in the background.
+func (c controller) start(t *testing.T, script string) (wait func() (output string)) {
+	t.Helper()
+	var output bytes.Buffer
+	cmd := c.Command("sh", "-c", "exec "+script)
+	cmd.Stdout, cmd.Stderr = &output, &output
+	must(t, cmd.Start())
+	return func() string {
+		_ = cmd.Wait() // the output tells
+		return output.String()
+	}
+}
+
+func kill(t *testing.T, pid string) {
+	t.Helper()
+	number, err := strconv.Atoi(strings.TrimSpace(pid))
+	must(t, err)
+	must(t, syscall.Kill(number, syscall.SIGKILL))
 }
 
 var isolated = testbed.On(sandbox.Node{Isolated: true})
@@ -182,61 +202,5 @@ func TestAnsibleOnWindows(t *testing.T) {
 		write(t, c.scratch+"/a", noise(1, 100_000))
 		c.Run(`ansible-playbook "$PLAYS/windows.yml"`)
 		equal(t, "the copy", read(c.scratch+"/c"), read(c.scratch+"/a"))
-	})
-}
-
-// material makes what the differential playbook installs.
-func material(t *testing.T, c controller) string {
-	t.Helper()
-	var wheel bytes.Buffer
-	archive := zip.NewWriter(&wheel)
-	for name, content := range map[string]string{
-		"tiny.py": "VERSION = 7\n", "tiny-1.dist-info/METADATA": "Metadata-Version: 2.1\nName: tiny\nVersion: 1\n",
-		"tiny-1.dist-info/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n", "tiny-1.dist-info/RECORD": "",
-	} {
-		w, err := archive.Create(name)
-		must(t, err, second(w.Write([]byte(content))))
-	}
-	must(t, archive.Close())
-	write(t, c.scratch+"/tiny-1-py3-none-any.whl", wheel.String())
-	write(t, c.scratch+"/tiny/DEBIAN/control", "Package: tiny\nVersion: 1\nArchitecture: all\nMaintainer: test\nDescription: test\n")
-	c.Run("cd " + c.scratch + `; dpkg-deb -b tiny; tar czf files.tgz tiny; cd tiny; git init -q -b main; git add .
-		git -c user.name=test -c user.email=test@example.com commit -qm test`)
-	return c.scratch
-}
-
-func TestWarmAndPlainModulesAgree(t *testing.T) {
-	for _, program := range []string{"git", "dpkg-deb", "/usr/bin/pip3"} {
-		testbed.Need(t, program)
-	}
-	withEachAnsible(t, testbed.On(sandbox.Node{ID: "warm", Isolated: true}, sandbox.Node{ID: "plain", Isolated: true}), func(t *testing.T, c controller) {
-		url := mock(t, func(w http.ResponseWriter, _ *http.Request) {
-			w.Header()["Date"] = nil
-			fmt.Fprint(w, "hello")
-		})
-		c.Env = append(c.Env, "ANSIBLE_LIBRARY="+testbed.Root(t)+"/internal/e2e/testdata/ansible/library")
-		extra := " -e material=" + material(t, c) + " -e url=" + url
-		// Times, and the names of temporary files, differ between any two runs.
-		varying := regexp.MustCompile(`"(start|end|delta|elapsed)": "?[0-9: .-]+|ansible-(tmp|moduletmp|local)-[\w.-]+|_payload_\w+|/tmp\w{8}|/\.source\w*`)
-		results := map[string][]string{}
-		for node, warm := range map[string]bool{"warm": true, "plain": false} {
-			on := fmt.Sprint(" -e ansible_host=", node, " -e ansible_ssmd_warm_modules=", warm)
-			contains(t, c.Run("ansible node -m misbehave -a how=parent"+on), fmt.Sprint(`"warm": `, warm))
-			results[node] = strings.Split(varying.ReplaceAllString(c.Run(`ansible-playbook -v "$PLAYS/differential.yml"`+on+extra), ""), "\nTASK ")
-			warmProcesses := 0
-			for _, line := range c.Processes(node) {
-				warmProcesses += map[bool]int{true: 1}[strings.HasSuffix(line, "python3") || strings.HasSuffix(line, "bin/python")]
-			}
-			if warmProcesses > 4+2 || (warmProcesses > 0) != warm { // four for ssm-user; root's and app's
-				t.Errorf("%d warm processes on %s", warmProcesses, node)
-			}
-		}
-		equal(t, "tasks", len(results["warm"]), len(results["plain"]))
-		for i, plain := range results["plain"] {
-			if warm := results["warm"][i]; warm != plain {
-				t.Errorf("warm: %s\nplain: %s", warm, plain)
-			}
-		}
-		contains(t, strings.Join(results["warm"], ""), "4321]", `"zone": "JST"`, `"imported": 22`, `"imported": 7`, "Missing sudo password", "ignored=6")
 	})
 }

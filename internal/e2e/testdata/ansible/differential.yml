@@ -10,6 +10,12 @@
     - {name: nothing leaks from the last task, misbehave: {}}
     - {name: environment, misbehave: {}, environment: {SITE: "{{ item }}"}, loop: [a, b, c, d, e, a]}
     - {name: bad ends, misbehave: {how: "{{ item }}"}, loop: [raise, exit, kill]}
+    - {name: the libraries come from this task's payload, misbehave: {how: libraries}}
+    - {name: work that is left for the exit, misbehave: {how: leave, tag: /var/tmp/left}}
+    - {name: is done, command: cat /var/tmp/left}
+    - {name: a decoy in the current folder, shell: "[ $PWD = /var/tmp ] && echo 'raise SystemExit(9)' | tee json.py resource.py"}
+    - {name: is not imported, misbehave: {how: expect_warm, tag: "{{ ansible_ssmd_warm_modules | bool }}"}, environment: {SITE: decoy}}
+    - {name: no decoy, command: rm /var/tmp/json.py /var/tmp/resource.py}
     - {name: bad argument, file: {path: /x, state: nonsense}}
     - {name: missing interpreter, ping: {}, vars: {ansible_python_interpreter: /no/python}}
     - {name: failing command, shell: "echo out; echo err >&2; exit 3"}
@@ -28,6 +34,10 @@
     - {name: a new pth file counts, misbehave: {imports: extra}}
     - {name: upgrade, lineinfile: {path: "{{ dir }}/lib/extra.py", regexp: VERSION, line: VERSION = 22}}
     - {name: an upgrade counts, misbehave: {imports: extra}}
+    - {name: a package that Ansible's libraries look for, shell: "mkdir systemd; cd systemd; echo 'send = sendv = dict' >journal.py; echo 'booted = lambda: True' >daemon.py", args: {chdir: "{{ dir }}/lib"}}
+    - {name: counts when it comes, misbehave: {}}
+    - {name: change it in place, shell: "echo 'booted = lambda: False' >{{ dir }}/lib/systemd/daemon.py"}
+    - {name: and when it changes, misbehave: {}}
     - {name: pip, pip: {name: "{{ material }}/tiny-1-py3-none-any.whl", executable: /usr/bin/pip3, extra_args: -q --user --no-index --no-cache-dir}, environment: {PIP_BREAK_SYSTEM_PACKAGES: "1"}}
     - {name: a first user package counts, misbehave: {imports: tiny}}
     - {name: venv, command: "{{ ansible_python_interpreter }} -m venv --without-pip {{ dir }}/venv"}

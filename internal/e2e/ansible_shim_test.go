@@ -1,0 +1,42 @@
+package e2e
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/ssmd/ssmd/internal/testbed"
+)
+
+func TestAnsibleShim(t *testing.T) {
+	withEachAnsible(t, testbed.Options{}, func(t *testing.T, c controller) {
+		// The wrapper notes each start of ssmd, and the pid and socket of a shim.
+		wrapper := c.Write("wrapper", "#!/bin/sh\ncd "+c.scratch+`
+echo "$1" >>starts
+[ "$1" != shim ] || { echo $$ >pid; ln -sf "$2" socket; }
+exec ssmd "$@"
+`)
+		c.Env = append(c.Env, "ANSIBLE_SSMD_EXECUTABLE="+wrapper)
+		starts := func() string {
+			defer write(t, c.scratch+"/starts", "")
+			all := read(c.scratch + "/starts")
+			return strings.Repeat("shim ", strings.Count(all, "shim")) + strings.Repeat("exec ", strings.Count(all, "exec"))
+		}
+
+		c.Run(`ansible-playbook "$PLAYS/shim.yml" --skip-tags kill`)
+		equal(t, "starts of ssmd", starts(), "shim exec ")
+		equal(t, "sessions", c.Succeeded("StartSession"), 2)
+		command := "/proc/" + strings.TrimSpace(read(c.scratch+"/pid")) + "/cmdline"
+		eventually(t, "the shim ends with the run", func() bool { return read(command) == "" })
+
+		wait := c.start(t, `ansible-playbook "$PLAYS/shim.yml" --tags kill`)
+		eventually(t, "the command runs", func() bool { return runs(c.Sandbox, "sleep 663") })
+		kill(t, read(c.scratch+"/pid"))
+		contains(t, wait(), "the command may have run", "ok=4", "failed=0")
+		equal(t, "starts of ssmd", starts(), "shim exec exec ")
+		equal(t, "runs of the command whose shim died", read(c.scratch+"/once"), "x\n")
+		eventually(t, "that command is cancelled", func() bool { return !runs(c.Sandbox, "sleep 663") })
+
+		contains(t, c.Run("ANSIBLE_LOCAL_TEMP=$PWD/"+strings.Repeat("too-long-for-a-socket", 6)+" ansible node -m ping"), "pong")
+		equal(t, "starts of ssmd", starts(), "exec ")
+	})
+}

@@ -1,0 +1,190 @@
+package e2e
+
+import (
+	"archive/zip"
+	"bytes"
+	"fmt"
+	"net/http"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/ssmd/ssmd/internal/sandbox"
+	"github.com/ssmd/ssmd/internal/testbed"
+)
+
+// material makes what the differential playbook installs.
+func material(t *testing.T, c controller) string {
+	t.Helper()
+	var wheel bytes.Buffer
+	archive := zip.NewWriter(&wheel)
+	for name, content := range map[string]string{
+		"tiny.py": "VERSION = 7\n", "tiny-1.dist-info/METADATA": "Metadata-Version: 2.1\nName: tiny\nVersion: 1\n",
+		"tiny-1.dist-info/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n", "tiny-1.dist-info/RECORD": "",
+	} {
+		w, err := archive.Create(name)
+		must(t, err, second(w.Write([]byte(content))))
+	}
+	must(t, archive.Close())
+	write(t, c.scratch+"/tiny-1-py3-none-any.whl", wheel.String())
+	write(t, c.scratch+"/tiny/DEBIAN/control", "Package: tiny\nVersion: 1\nArchitecture: all\nMaintainer: test\nDescription: test\n")
+	c.Run("cd " + c.scratch + `; dpkg-deb -b tiny; tar czf files.tgz tiny; cd tiny; git init -q -b main; git add .
+		git -c user.name=test -c user.email=test@example.com commit -qm test`)
+	return c.scratch
+}
+
+func TestWarmAndPlainModulesAgree(t *testing.T) {
+	for _, program := range []string{"git", "dpkg-deb", "/usr/bin/pip3"} {
+		testbed.Need(t, program)
+	}
+	twin := func(id string) sandbox.Node { return sandbox.Node{ID: id, Isolated: true, Profile: "cd /var/tmp"} }
+	withEachAnsible(t, testbed.On(twin("warm"), twin("plain")), func(t *testing.T, c controller) {
+		url := mock(t, func(w http.ResponseWriter, _ *http.Request) {
+			w.Header()["Date"] = nil
+			fmt.Fprint(w, "hello")
+		})
+		extra := " -e material=" + material(t, c) + " -e url=" + url
+		// Times, and the names of temporary files, differ between any two runs.
+		varying := regexp.MustCompile(`"(start|end|delta|elapsed)": "?[0-9: .-]+|ansible-(tmp|moduletmp|local)-[\w.-]+|_payload_\w+|/tmp\w{8}|/\.source\w*`)
+		results := map[string][]string{}
+		for node, warm := range map[string]bool{"warm": true, "plain": false} {
+			on := fmt.Sprint(" -e ansible_host=", node, " -e ansible_ssmd_warm_modules=", warm)
+			contains(t, c.Run("ansible node -m misbehave -a how=parent"+on), fmt.Sprint(`"warm": `, warm))
+			results[node] = strings.Split(varying.ReplaceAllString(c.Run(`ansible-playbook -v "$PLAYS/differential.yml"`+on+extra+" 2>&1"), ""), "\nTASK ")
+			equal(t, "warm processes on "+node, len(warmProcesses(c, node)) > 0, warm)
+			eventually(t, "ssm-user has at most four, and root and app one each", func() bool { return len(warmProcesses(c, node)) <= 4+2 })
+		}
+		equal(t, "tasks", len(results["warm"]), len(results["plain"]))
+		for i, plain := range results["plain"] {
+			if warm := results["warm"][i]; warm != plain {
+				t.Errorf("warm: %s\nplain: %s", warm, plain)
+			}
+		}
+		contains(t, strings.Join(results["warm"], ""), "4321]", `"zone": "JST"`, `"imported": 22`, `"imported": 7`, "Missing sudo password", "ignored=6",
+			`"executable": "/var/tmp/work/venv/bin/python"`, `"journal": true`, "formatters.py", "thread atexit buffer", "the old way")
+	})
+}
+
+// warmProcesses returns the warm interpreters on a node and their workers.
+func warmProcesses(c controller, node string) (pids []int) {
+	for pid, line := range c.Processes(node) {
+		if !strings.Contains(line, " ") && strings.Contains(line, "bin/python") {
+			pids = append(pids, pid)
+		}
+	}
+	return pids
+}
+
+func values(output, name string) (found []string) {
+	for _, match := range regexp.MustCompile(`"`+name+`": ([^,\s}]+)`).FindAllStringSubmatch(output, -1) {
+		found = append(found, match[1])
+	}
+	return found
+}
+
+func distinct(texts []string) int { return len(slices.Compact(slices.Sorted(slices.Values(texts)))) }
+
+// warmServer runs a module, which must run warm, and returns the pid of its interpreter.
+func (c controller) warmServer(t *testing.T) string {
+	t.Helper()
+	output := c.Run("ansible node -m misbehave -a how=parent")
+	contains(t, output, `"warm": true`)
+	return values(output, "parent")[0]
+}
+
+func TestWarmModulesShareOneInterpreter(t *testing.T) {
+	withEachAnsible(t, testbed.Options{}, func(t *testing.T, c controller) {
+		// Ansible's own Python is often newer than the node's.
+		c.Env = append(c.Env, `NEWER=ansible_python_interpreter={{ansible_playbook_python}}`)
+		const ask = `ansible -e "$NEWER" -m misbehave -a "how=parent imports={{ imports | default('os') }} tag={{ inventory_hostname }}" `
+		first := c.Run(ask + "node")
+		c.inventory("fork[1:8] ansible_aws_ssm_instance_id=node")
+		output := c.Run(ask + "-f 8 all")
+		equal(t, "interpreters", distinct(values(first+output, "parent")), 1)
+		equal(t, "random numbers", distinct(values(output, "random")), 8)
+		results := regexp.MustCompile(`(?s)(fork\d) \| SUCCESS => \{(.*?)\n\}`).FindAllStringSubmatch(output, -1)
+		equal(t, "results", len(results), 8)
+		for _, result := range results {
+			contains(t, result[2], `"tag": "`+result[1]+`"`, `"warm": true`, `"resident": true`)
+		}
+
+		// A run with other libraries must not get those that are loaded, nor leave its own behind.
+		c.Run(`mkdir own; { cat "$(ansible --version | sed -n 's/.*python module location = //p')/module_utils/errors.py"; echo VERSION = 5; } >own/errors.py`)
+		const version = ask + "fork1 -e imports=ansible.module_utils.errors"
+		contains(t, c.Run("ANSIBLE_MODULE_UTILS=own "+version), `"imported": 5`, `"warm": true`, `"resident": true`)
+		contains(t, c.Run(version), `"imported": null`, `"parent": `+values(first, "parent")[0])
+	})
+}
+
+func TestWarmModulesEnd(t *testing.T) {
+	withEachAnsible(t, testbed.Options{}, func(t *testing.T, c controller) {
+		none := func() bool { return len(warmProcesses(c, testbed.Node)) == 0 }
+		hang := func() (wait func() string) {
+			wait = c.start(t, "ansible node -m misbehave -a 'how=hang tag="+c.scratch+"/runs'")
+			eventually(t, "the module runs", func() bool { return runs(c.Sandbox, "sleep 661") })
+			return wait
+		}
+		server := c.warmServer(t)
+
+		wait := hang()
+		c.Run("ssmd stop --force")
+		wait()
+		eventually(t, "they end with the session, even at work", func() bool { return none() && !runs(c.Sandbox, "sleep 661") })
+		equal(t, "where it ran", read(c.scratch+"/runs"), server+"\n")
+
+		server = c.warmServer(t)
+		for seconds := 3; seconds < 50 && read(c.scratch+"/cancelled") == ""; seconds *= 2 { // a busy machine starts it late
+			c.Try(fmt.Sprint("ansible node --task-timeout ", seconds, " -m misbehave -a 'how=hang tag=", c.scratch, "/cancelled'"))
+		}
+		equal(t, "where it ran", read(c.scratch+"/cancelled"), server+"\n")
+		eventually(t, "a cancel ends a module that ignores SIGTERM", func() bool { return !runs(c.Sandbox, "sleep 661") })
+		equal(t, "the interpreter after a cancel", c.warmServer(t), server)
+
+		wait = hang()
+		kill(t, server)
+		eventually(t, "the module ends with its interpreter", func() bool { return none() && !runs(c.Sandbox, "sleep 661") })
+		contains(t, wait(), "the warm interpreter died")
+		equal(t, "runs", strings.Count(read(c.scratch+"/runs"), "\n"), 2)
+
+		c.Run(`sed -i 's/^IDLE_LIMIT, \(.*\) = 120,/IDLE_LIMIT, \1 = 3,/' .ansible/collections/*/ssmd/ssm/plugins/plugin_utils/node/server.py`)
+		c.warmServer(t)
+		eventually(t, "an idle one expires", none)
+		equal(t, "open sessions", c.Sessions(testbed.Node), 1)
+	})
+}
+
+func TestWarmModulesAreClosedToOtherUsers(t *testing.T) {
+	withEachAnsible(t, isolated, func(t *testing.T, c controller) {
+		c.warmServer(t)
+		slots := strings.TrimSpace(c.Run(`ssmd exec node 'echo ssmd-warm-$PPID-$(id -u)-'`))
+		c.Write("ask.py", `import marshal, socket, sys
+link, request = socket.socket(socket.AF_UNIX), marshal.dumps((b"", b"", False, {}, b""))
+link.connect("\0" + sys.argv[1])
+try:
+    link.sendall(len(request).to_bytes(4, "big") + request)
+    print(link.recv(1))
+except ConnectionError:
+    print(b"")
+`)
+		c.Expect("ssmd exec node /usr/bin/python3 - "+slots+"0 <ask.py", "b'n'\n")
+		c.Expect("ssmd exec --user app node /usr/bin/python3 - "+slots+"0 <ask.py", "b''\n")
+
+		// Nor does a task tell anything to another user who holds a slot's name.
+		c.Write("hold.py", `import socket, sys
+listener = socket.socket(socket.AF_UNIX)
+listener.bind("\0" + sys.argv[1])
+listener.listen()
+print("listening", flush=True)
+print(listener.accept()[0].recv(1), flush=True)
+`)
+		holder := c.Command("sh", "-c", "ssmd exec --user app node /usr/bin/python3 - "+slots+"1 <hold.py")
+		said, err := holder.StdoutPipe()
+		must(t, err, holder.Start())
+		testbed.AwaitText(t, said, "listening\n")
+		c.Write("play.yml", "- {hosts: node, gather_facts: false, tasks: [{misbehave: {how: parent}, environment: {SITE: other}}]}")
+		contains(t, c.Run("ansible-playbook -v play.yml"), `"warm": true`)
+		equal(t, "what the other user heard", testbed.AwaitText(t, said, "\n"), "b''\n")
+		must(t, holder.Wait())
+	})
+}
