@@ -11,7 +11,7 @@ import zlib
 
 TYPE_CHECKING = False  # importing typing would slow every session's start
 if TYPE_CHECKING:
-    from typing import Dict, List, Optional
+    from typing import Dict, List, Optional, Set
 
 KILL_DELAY = 0.3
 SMALL_READ, LARGE_READ = 16384, 65536
@@ -19,10 +19,26 @@ SMALL_READ, LARGE_READ = 16384, 65536
 ENV_CHUNK = 120000
 
 
-def signal_group(group: int, user: str, name: str) -> None:
-    """Signal a process group, and through sudo the part that runs as user."""
+def other_owners(group: int) -> "Set[str]":
+    """Name, as sudo does, the users whose processes in a group we may not signal."""
+    owners = set()
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        try:
+            if os.getpgid(int(pid)) == group:
+                try:
+                    os.kill(int(pid), 0)
+                except PermissionError:
+                    with open("/proc/%s/status" % pid, "rb") as status:
+                        owners.add("#%d" % int(status.read().split(b"\nUid:")[1].split()[0]))
+        except OSError:
+            pass
+    return owners
+
+
+def signal_group(group: int, named: str, name: str) -> None:
+    """Signal a process group, and through sudo the part that runs as the named user, or that a sudo inside it left."""
     try:
-        if user != "-":
+        for user in {named} if named != "-" else other_owners(group) if name == "KILL" else ():
             script = "trap : $0; kill -s $0 -- -$1"
             null = subprocess.DEVNULL
             argv = ["sudo", "-n", "-u", user, "sh", "-c", script, name, str(group)]
