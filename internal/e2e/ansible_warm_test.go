@@ -53,7 +53,7 @@ func TestWarmAndPlainModulesAgree(t *testing.T) {
 			contains(t, c.Run("ansible node -m misbehave -a how=parent"+on), fmt.Sprint(`"warm": `, warm))
 			results[node] = strings.Split(varying.ReplaceAllString(c.Run(`ansible-playbook -v "$PLAYS/differential.yml"`+on+extra+" 2>&1"), ""), "\nTASK ")
 			equal(t, "warm processes on "+node, len(warmProcesses(c, node)) > 0, warm)
-			eventually(t, "ssm-user has at most four, and root and app one each", func() bool { return len(warmProcesses(c, node)) <= 4+2 })
+			eventually(t, "ssm-user has at most four, and root one", func() bool { return len(warmProcesses(c, node)) <= 4+1 })
 		}
 		equal(t, "tasks", len(results["warm"]), len(results["plain"]))
 		for i, plain := range results["plain"] {
@@ -91,6 +91,17 @@ func (c controller) warmServer(t *testing.T) string {
 	output := c.Run("ansible node -m misbehave -a how=parent")
 	contains(t, output, `"warm": true`)
 	return values(output, "parent")[0]
+}
+
+// hangUntilTimeout runs a module that ignores SIGTERM, and returns the pid of its parent.
+func (c controller) hangUntilTimeout(t *testing.T, flags string) string {
+	t.Helper()
+	note := testbed.Dir(t) + "/parent"
+	for seconds := 3; seconds < 50 && read(note) == ""; seconds *= 2 { // a busy machine starts it late
+		c.Try(fmt.Sprint("ansible node ", flags, " --task-timeout ", seconds, " -m misbehave -a 'how=hang tag=", note, "'"))
+	}
+	fired(t, "the module hung", len(read(note)))
+	return strings.TrimSpace(read(note))
 }
 
 func TestWarmModulesShareOneInterpreter(t *testing.T) {
@@ -134,10 +145,7 @@ func TestWarmModulesEnd(t *testing.T) {
 		equal(t, "where it ran", read(c.scratch+"/runs"), server+"\n")
 
 		server = c.warmServer(t)
-		for seconds := 3; seconds < 50 && read(c.scratch+"/cancelled") == ""; seconds *= 2 { // a busy machine starts it late
-			c.Try(fmt.Sprint("ansible node --task-timeout ", seconds, " -m misbehave -a 'how=hang tag=", c.scratch, "/cancelled'"))
-		}
-		equal(t, "where it ran", read(c.scratch+"/cancelled"), server+"\n")
+		equal(t, "where it ran", c.hangUntilTimeout(t, ""), server)
 		eventually(t, "a cancel ends a module that ignores SIGTERM", func() bool { return !runs(c.Sandbox, "sleep 661") })
 		equal(t, "the interpreter after a cancel", c.warmServer(t), server)
 
@@ -151,6 +159,17 @@ func TestWarmModulesEnd(t *testing.T) {
 		c.warmServer(t)
 		eventually(t, "an idle one expires", none)
 		equal(t, "open sessions", c.Sessions(testbed.Node), 1)
+	})
+}
+
+func TestATimeoutEndsATaskUnderSudo(t *testing.T) {
+	const setup = `echo ssm-user:secret | chpasswd; printf '%s\n' 'ssm-user ALL=(root) ALL' 'ssm-user ALL=(app) NOPASSWD:ALL' >/etc/sudoers.d/ssm-agent-users`
+	withEachAnsible(t, testbed.On(sandbox.Node{Isolated: true, Setup: setup}), func(t *testing.T, c controller) {
+		// The first runs warm, behind a password. The second is plain, and the runner reaches it by sudo.
+		for _, become := range []string{"-b -e ansible_become_password=secret", "-b --become-user app"} {
+			c.hangUntilTimeout(t, become)
+			eventually(t, "it ends: "+become, func() bool { return !runs(c.Sandbox, "sleep 661") })
+		}
 	})
 }
 

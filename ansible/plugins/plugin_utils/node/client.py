@@ -10,10 +10,12 @@ import sys
 SLOTS = 4
 # These differ with every call of sudo or su.
 PER_CALL = (b"SUDO_COMMAND", b"XDG_SESSION_ID")
+CONFINEMENT = (b"Cap", b"NoNewPrivs", b"Seccomp", b"Cpus_allowed:", b"SigBlk", b"SigIgn")
 
 
 def hand_over(payload: bytes, server_source: str) -> bytes:
     """Return a payload to run in this process, or exit as the warm run did."""
+    parent = os.getppid()
     try:
         runner, description = find_runner(), describe()
         link, free = find_server(runner, description, payload)
@@ -34,7 +36,7 @@ def hand_over(payload: bytes, server_source: str) -> bytes:
         return payload
     # Once there is a worker the module may have run, unless the server says that it has not.
     try:
-        answer = link.recv(16) if worker else b"-"
+        answer = await_answer(link, parent) if worker else b"-"
     except OSError:
         answer = b""
     link.close()
@@ -54,6 +56,17 @@ def hand_over(payload: bytes, server_source: str) -> bytes:
             signal.signal(-status, signal.SIG_DFL)
         os.kill(os.getpid(), -status)
     os._exit(status)
+
+
+def await_answer(link: _socket.socket, parent: int) -> bytes:
+    """A cancel may end only the shell above this process, as it does under sudo."""
+    link.settimeout(0.1)
+    while os.getppid() == parent:
+        try:
+            return link.recv(16)
+        except _socket.timeout:
+            continue
+    os._exit(1)
 
 
 def become_server(source: str, *arguments: object) -> bytes:
@@ -81,6 +94,9 @@ def find_runner() -> int:
     with open(f"/proc/{runner}/cmdline", "rb") as command:
         if b"_SSMD" not in command.read():
             raise ValueError("no runner")
+    # Any other user's idle process would stop userdel and usermod.
+    if os.geteuid() not in (0, os.stat(f"/proc/{runner}").st_uid):
+        raise ValueError("another user")
     return runner
 
 
@@ -92,6 +108,13 @@ def stamp(path: str) -> "tuple[int, ...]":
     return info.st_dev, info.st_ino, info.st_size, info.st_mtime_ns
 
 
+def confinement() -> "list[object]":
+    """Return what a wrapper such as nsenter, setpriv or taskset changes."""
+    with open("/proc/self/status", "rb") as status, open("/proc/self/oom_score_adj", "rb") as score:
+        found: list[object] = [score.read(), *(line for line in status if line.startswith(CONFINEMENT))]
+    return [*found, stamp("/")[:2], *(stamp("/proc/self/ns/" + name)[:2] for name in os.listdir("/proc/self/ns"))]
+
+
 def describe() -> "tuple[bytes, bytes]":
     """Return what picks a warm interpreter, and what must still be true of it."""
     environment = sorted(item for item in os.environb.items() if item[0] not in PER_CALL)
@@ -100,10 +123,10 @@ def describe() -> "tuple[bytes, bytes]":
     state = (
         (os.getresuid(), os.getresgid(), os.getgroups(), umask, os.nice(0), tuple(os.uname())),
         [resource.getrlimit(limit) for limit in range(16)],
-        (sys.path, sys.version, stamp(sys.executable), stamp("/etc/localtime"), os.getcwd(), stamp(".")[:2]),
+        (sys.path, sys.version, sys.stdout.encoding, stamp(sys.executable), stamp("/etc/localtime"), os.getcwd(), stamp(".")[:2]),
         [(name, stamp(getattr(module, "__file__", None) or "")) for name, module in sys.modules.items()],
     )
-    return ascii((sys.executable, tuple(sys.flags), environment)).encode(), ascii(state).encode()
+    return ascii((sys.executable, tuple(sys.flags), environment, confinement())).encode(), ascii(state).encode()
 
 
 def find_server(runner: int, description: "tuple[bytes, bytes]", payload: bytes) -> "tuple[_socket.socket | None, str]":

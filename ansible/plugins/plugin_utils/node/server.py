@@ -25,8 +25,9 @@ PRELOAD = """__future__ ast atexit base64 collections.abc copy ctypes ctypes.uti
 fcntl fnmatch glob grp hashlib importlib.abc importlib.util inspect json locale pathlib pkgutil platform pwd random re runpy
 selectors shlex shutil socket struct subprocess syslog tempfile textwrap threading traceback uuid zipfile
 argparse configparser decimal encodings.idna gettext logging string"""
-# Ansible's libraries look for libselinux and for the release file as they are imported.
-SYSTEM_FILES = ("/etc/ld.so.cache", "/etc/os-release")
+# What Ansible's libraries, the C library and OpenSSL read only once.
+SYSTEM_FILES = """/etc/ld.so.cache /etc/os-release /usr/lib/locale /usr/lib/locale/locale-archive
+/etc/ssl/openssl.cnf /etc/pki/tls/openssl.cnf /etc/crypto-policies/back-ends/opensslcnf.config"""
 
 
 class Worker(NamedTuple):
@@ -48,8 +49,12 @@ class Server:
         for fd in range(3):
             os.dup2(null, fd)
         os.close(null)
+        for fd in map(int, os.listdir("/proc/self/fd")):  # such as a lock that the first task's wrapper holds
+            with contextlib.suppress(OSError):
+                if fd > 2 and os.get_inheritable(fd):
+                    os.close(fd)
         # A package that comes or goes changes its folder.
-        self.stamps = {path: stamp(path) for path in (*sys.path, *SYSTEM_FILES)}
+        self.stamps = {path: stamp(path) for path in (*sys.path, *SYSTEM_FILES.split(), os.environ.get("OPENSSL_CONF", ""))}
         for name in PRELOAD.split():
             with contextlib.suppress(ImportError):
                 importlib.import_module(name)

@@ -20,10 +20,19 @@
     - {name: missing interpreter, ping: {}, vars: {ansible_python_interpreter: /no/python}}
     - {name: failing command, shell: "echo out; echo err >&2; exit 3"}
 
+    - name: wrappers
+      shell: printf '#!/bin/sh\nexec %s /usr/bin/python3\n' '{{ item }}' >/var/tmp/{{ item.split()[0] }}; chmod +x /var/tmp/{{ item.split()[0] }}
+      loop: [nice -n0, taskset -c 0, setpriv --no-new-privs, flock -n /var/tmp/lock env SITE=lock]
+    - {name: apply and let go, misbehave: {}, vars: {ansible_python_interpreter: "/var/tmp/{{ item }}"}, loop: [nice, taskset, setpriv, flock, flock]}
+
     - {name: as app, misbehave: {}, become: true, become_user: app}
+    - {name: as root, misbehave: {}, become: true}
     - {name: group, group: {name: fresh, gid: 4321}, become: true}
-    - {name: user, user: {name: app, groups: fresh, append: true}, become: true}
-    - {name: the new group counts, misbehave: {}, become: true, become_user: app}
+    - {name: user, user: {name: root, groups: fresh, append: true}, become: true}
+    - {name: the new group counts, misbehave: {}, become: true}
+    - {name: no process holds a user, user: {name: app, state: absent}, become: true}
+    - {name: TLS policy, copy: {dest: /etc/ssl/openssl.cnf, content: "openssl_conf=a\n[a]\nssl_conf=b\n[b]\nsystem_default=c\n[c]\nCiphersuites=TLS_AES_256_GCM_SHA384\n", mode: "0644"}, become: true}
+    - {name: the new policy counts, misbehave: {}, become: true}
     - {name: time zone, file: {src: /usr/share/zoneinfo/Asia/Tokyo, dest: /etc/localtime, state: link, force: true, follow: false}, become: true}
     - {name: the new zone counts, misbehave: {}}
 

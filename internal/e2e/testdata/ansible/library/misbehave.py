@@ -8,6 +8,7 @@ import inspect
 import os
 import random
 import signal
+import ssl
 import sys
 import threading
 import time
@@ -68,6 +69,9 @@ report = {
     "leak": hasattr(basic, "LEAK"),
     "imported": imported,
     "journal": basic.has_journal,
+    "ciphers": len(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).get_ciphers()),
+    "processors": len(os.sched_getaffinity(0)),
+    "privileges": [line for line in open("/proc/self/status") if line.startswith("NoNewPrivs")],
     "executable": sys.executable,
     "stdin": sys.stdin.read(),
 }
