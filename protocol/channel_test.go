@@ -147,3 +147,22 @@ func TestReconnectResendsEverythingUnacked(t *testing.T) {
 		t.Errorf("got %d frames", len(again))
 	}
 }
+
+func TestJitterOnALongSteadyPathResendsNothing(t *testing.T) {
+	const roundTrip = 200 * time.Millisecond
+	c, now := established(t), start
+	for range 50 {
+		c.Write([]byte("x"))
+		frame := decoded(t, c.Outgoing(now))[0]
+		now = now.Add(roundTrip - time.Millisecond)
+		_, _ = c.Receive(now, frame.Ack(now).Encode())
+	}
+	c.Write([]byte("x"))
+	c.Outgoing(now)
+	if early := c.Outgoing(now.Add(roundTrip + 30*time.Millisecond)); len(early) > 0 {
+		t.Error("an ack that is 30 ms late causes a resend")
+	}
+	if late := c.Outgoing(now.Add(2 * roundTrip)); len(late) != 1 {
+		t.Errorf("%d frames are resent after two round trips", len(late))
+	}
+}

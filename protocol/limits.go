@@ -33,6 +33,8 @@ const (
 	firstResendTimeout = config.DefaultTransmissionTimeout
 	minResendTimeout   = 100 * time.Millisecond
 	maxResendTimeout   = config.MaxTransmissionTimeout
+	// On a long, steady path the variance nears zero, and any jitter would resend a whole window.
+	minResendMargin = 70 * time.Millisecond
 
 	// A frame is resent early once this many later frames are acknowledged.
 	overtakenLimit = 3

@@ -40,7 +40,7 @@ func (w *sendWindow) hasRoom() bool {
 func (w *sendWindow) markSent(now time.Time, f *sentFrame) {
 	timeout := firstResendTimeout
 	if w.srtt > 0 {
-		timeout = max(w.srtt+4*w.rttvar, minResendTimeout)
+		timeout = max(w.srtt+max(4*w.rttvar, minResendMargin), minResendTimeout)
 	}
 	f.sentAt, f.due = now, now.Add(min(timeout<<min(f.sends, 4), maxResendTimeout))
 	f.sends++
