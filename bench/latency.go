@@ -70,8 +70,11 @@ func latency(rtt time.Duration) {
 	if hasSSH {
 		ssh := func() { w.run("ssh", "-F", sshConfig, "node", "true") }
 		ssh()
-		peer := timed(warmSamples, ssh)
-		show("`ssh NODE true` over SSM, ControlMaster", peer, fmt.Sprintf("ssmd is %.2f× as fast", peer/warm))
+		var ours, peers []float64
+		for range warmSamples { // in turns, so that the machine's moods fall on both
+			ours, peers = append(ours, seconds(noop)), append(peers, seconds(ssh))
+		}
+		show("`ssh NODE true` over SSM, ControlMaster", median(peers), fmt.Sprintf("in turns with it, ssmd is %.2f× as fast", median(peers)/median(ours)))
 	}
 }
 
