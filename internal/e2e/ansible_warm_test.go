@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/ssmd/ssmd/internal/sandbox"
@@ -38,13 +39,15 @@ func TestWarmAndPlainModulesAgree(t *testing.T) {
 	for _, program := range []string{"git", "dpkg-deb", "/usr/bin/pip3"} {
 		testbed.Need(t, program)
 	}
+	var uids atomic.Int32
 	twin := func(id string) sandbox.Node { return sandbox.Node{ID: id, Isolated: true, Profile: "cd /var/tmp"} }
 	withEachAnsible(t, testbed.On(twin("warm"), twin("plain")), func(t *testing.T, c controller) {
 		url := mock(t, func(w http.ResponseWriter, _ *http.Request) {
 			w.Header()["Date"] = nil
 			fmt.Fprint(w, "hello")
 		})
-		extra := " -e material=" + material(t, c) + " -e url=" + url
+		// userdel sees the processes of every test's nodes.
+		extra := fmt.Sprint(" -e material=", material(t, c), " -e url=", url, " -e unused_uid=", 43210+uids.Add(1))
 		// Times, and the names of temporary files, differ between any two runs.
 		varying := regexp.MustCompile(`"(start|end|delta|elapsed)": "?[0-9: .-]+|ansible-(tmp|moduletmp|local)-[\w.-]+|_payload_\w+|/tmp\w{8}|/\.source\w*`)
 		results := map[string][]string{}

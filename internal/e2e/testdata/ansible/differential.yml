@@ -30,7 +30,9 @@
     - {name: group, group: {name: fresh, gid: 4321}, become: true}
     - {name: user, user: {name: root, groups: fresh, append: true}, become: true}
     - {name: the new group counts, misbehave: {}, become: true}
-    - {name: no process holds a user, user: {name: app, state: absent}, become: true}
+    - {name: a passing user, user: {name: guest, uid: "{{ unused_uid }}"}, become: true}
+    - {name: runs a module, ping: {}, become: true, become_user: guest}
+    - {name: and no process holds that user, user: {name: guest, state: absent}, become: true}
     - {name: TLS policy, copy: {dest: /etc/ssl/openssl.cnf, content: "openssl_conf=a\n[a]\nssl_conf=b\n[b]\nsystem_default=c\n[c]\nCiphersuites=TLS_AES_256_GCM_SHA384\n", mode: "0644"}, become: true}
     - {name: the new policy counts, misbehave: {}, become: true}
     - {name: time zone, file: {src: /usr/share/zoneinfo/Asia/Tokyo, dest: /etc/localtime, state: link, force: true, follow: false}, become: true}
