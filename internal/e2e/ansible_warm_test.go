@@ -158,10 +158,32 @@ func TestWarmModulesEnd(t *testing.T) {
 		contains(t, wait(), "the warm interpreter died")
 		equal(t, "runs", strings.Count(read(c.scratch+"/runs"), "\n"), 2)
 
-		c.Run(`sed -i 's/^IDLE_LIMIT, \(.*\) = 120,/IDLE_LIMIT, \1 = 3,/' .ansible/collections/*/ssmd/ssm/plugins/plugin_utils/node/server.py`)
-		c.warmServer(t)
-		eventually(t, "an idle one expires", none)
-		equal(t, "open sessions", c.Sessions(testbed.Node), 1)
+		for kind, limits := range map[string]string{"idle": "3, 600", "old": "120, 3"} {
+			c.Run(`sed -i -E 's/^(IDLE_LIMIT, AGE_LIMIT.* = )[0-9]+, [0-9]+/\1` + limits + `/' .ansible/collections/*/ssmd/ssm/plugins/plugin_utils/node/server.py`)
+			c.warmServer(t)
+			eventually(t, "an "+kind+" one expires", none)
+			equal(t, "open sessions", c.Sessions(testbed.Node), 1)
+		}
+	})
+}
+
+func TestWarmModulesAreRenewed(t *testing.T) {
+	withEachAnsible(t, isolated, func(t *testing.T, c controller) {
+		c.Write("play.yml", `- hosts: node
+  gather_facts: false
+  tasks:
+    - misbehave: {how: parent}
+    - misbehave: {how: parent}
+    - raw: sudo ldconfig # as after a shared library's upgrade
+    - misbehave: {how: parent}
+    - meta: reset_connection
+    - misbehave: {how: parent}
+`)
+		output := c.Run("ansible-playbook -v play.yml")
+		equal(t, "warm runs", strings.Count(output, `"warm": true`), 4)
+		if servers := values(output, "parent"); distinct(servers) != 3 || servers[0] != servers[1] {
+			t.Errorf("interpreters: %v", servers)
+		}
 	})
 }
 

@@ -38,7 +38,10 @@ def other_owners(group: int) -> "Set[str]":
 def signal_group(group: int, named: str, name: str) -> None:
     """Signal a process group, and through sudo the part that runs as the named user, or that a sudo inside it left."""
     try:
-        for user in {named} if named != "-" else other_owners(group) if name == "KILL" else ():
+        users = {named} - {"-"}
+        if not users and name == "KILL":
+            users = other_owners(group)
+        for user in users:
             script = "trap : $0; kill -s $0 -- -$1"
             null = subprocess.DEVNULL
             argv = ["sudo", "-n", "-u", user, "sh", "-c", script, name, str(group)]

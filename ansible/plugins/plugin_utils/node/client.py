@@ -79,6 +79,11 @@ def become_server(source: str, *arguments: object) -> bytes:
     return payload
 
 
+def same_user(link: _socket.socket) -> bool:
+    peer = link.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)[4:8]
+    return int.from_bytes(peer, sys.byteorder) == os.geteuid()
+
+
 def send_streams(link: _socket.socket, streams: "list[int]") -> None:
     link.sendmsg([b"."], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, b"".join(fd.to_bytes(4, sys.byteorder) for fd in streams))])
 
@@ -137,8 +142,7 @@ def find_server(runner: int, description: "tuple[bytes, bytes]", payload: bytes)
         link.settimeout(10)
         try:
             link.connect(name)
-            owner = link.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)[4:8]
-            if int.from_bytes(owner, sys.byteorder) == os.geteuid():
+            if same_user(link):
                 link.sendall(framed(marshal.dumps((*description, slot == SLOTS - 1 and not free, dict(os.environb), payload))))
                 answer = link.recv(1)
                 if answer == b"y":

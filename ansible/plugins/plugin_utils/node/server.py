@@ -14,7 +14,7 @@ import time
 from typing import TYPE_CHECKING, Dict, List, NamedTuple, Optional, Tuple
 
 if TYPE_CHECKING:  # at run time all share one scope
-    from .client import framed, send_streams, stamp
+    from .client import framed, same_user, send_streams, stamp
     from .library import Library
     from .worker import MAX_NEW_CODE_BYTES, CodeCache, await_task, copy_shared_pages, receive, receive_streams
 
@@ -125,8 +125,7 @@ class Server:
 
     def admit(self, link: _socket.socket) -> Optional[bytes]:
         """Read nothing from another user. Make way if this interpreter is stale, or its slot is wanted."""
-        peer = memoryview(link.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)).cast("I")
-        if peer[1] != os.geteuid():
+        if not same_user(link):
             return None
         key, state, wants_slot, environment, payload = receive(link)
         ours = key == self.description[0] and self.library.suits(payload)
