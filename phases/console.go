@@ -27,8 +27,8 @@ type console struct {
 	next, acked int64
 	early       map[int64][]byte
 	owedSince   time.Time // an acknowledgement
-	asked       int64     // the gap that was last reported
-	askedAt     time.Time
+	askedUpTo   int64     // the end of the gap that was last reported
+	waitingFrom time.Time // that report, or the last record to arrive in order
 }
 
 func recordChecksum(nonce string, body []byte) string {
@@ -105,25 +105,34 @@ func (c *console) take(now time.Time, stream, record []byte) []byte {
 	for ; c.early[c.next] != nil; c.next++ {
 		stream = append(stream, c.early[c.next]...)
 		delete(c.early, c.next)
+		c.waitingFrom = now
 	}
 	return stream
 }
 
 // acknowledge tells the runner what has come, and what the screen has lost.
 func (c *console) acknowledge(alarm *alarm, control []byte) []byte {
-	gapEnd := c.next
-	if len(c.early) > 0 && (c.asked != c.next || alarm.due(c.askedAt.Add(askAgain))) {
-		for c.early[gapEnd] == nil {
-			gapEnd++
-		}
-		c.asked, c.askedAt = c.next, alarm.now
-		alarm.due(c.askedAt.Add(askAgain))
-	}
+	gapEnd := c.askUpTo(alarm)
 	if gapEnd == c.next && c.next-c.acked < ackEvery && (c.owedSince.IsZero() || !alarm.due(c.owedSince.Add(ackDelay))) {
 		return control
 	}
 	c.acked, c.owedSince = c.next, time.Time{}
 	return appendFrame(control, cmdRecords, 0, c.next, gapEnd)
+}
+
+// askUpTo returns the end of the records to ask for, or next if there are none.
+// A gap that is filling is left alone: repeats would scroll yet more off the screen.
+func (c *console) askUpTo(alarm *alarm) int64 {
+	gapEnd := c.next
+	for len(c.early) > 0 && c.early[gapEnd] == nil {
+		gapEnd++
+	}
+	if gapEnd == c.next || gapEnd == c.askedUpTo && !alarm.due(c.waitingFrom.Add(askAgain)) {
+		return c.next
+	}
+	c.askedUpTo, c.waitingFrom = gapEnd, alarm.now
+	alarm.due(c.waitingFrom.Add(askAgain))
+	return gapEnd
 }
 
 // asKeys rewrites input in place for a console, where it becomes key presses.

@@ -76,6 +76,31 @@ func TestConsoleRecoversFromAnyScreen(t *testing.T) {
 	})
 }
 
+func TestConsoleAsksForALostRecordOnce(t *testing.T) {
+	c, now := &console{nonce: nonce, early: map[int64][]byte{}}, time.Unix(1, 0)
+	var asked []string
+	arrive := func(from, to int64) {
+		for n := from; n < to; n++ {
+			now = now.Add(askAgain / 10)
+			c.feed(now, []byte(formatRecord(nonce, n, "x")))
+			var first, end int64
+			if _, err := fmt.Sscanf(string(c.acknowledge(&alarm{now: now}, nil)), "#a 0 %d %d", &first, &end); err == nil && end > first {
+				asked = append(asked, fmt.Sprint(first, "-", end))
+			}
+		}
+	}
+	arrive(640, 645)
+	arrive(0, 300) // slowly, and then the screen loses some again
+	arrive(400, 405)
+	arrive(300, 350)
+	now = now.Add(askAgain) // this time no later record shows the loss
+	arrive(644, 645)
+	arrive(350, 640)
+	if got, want := strings.Join(asked, " "), "0-640 300-400 350-400 405-640"; got != want || c.next != 645 {
+		t.Errorf("with %d records, it has asked %d times: %.60s; want %s", c.next, len(asked), got, want)
+	}
+}
+
 func TestCLIXMLUnderAnySplit(t *testing.T) {
 	const stderr = "# <Objs >kept</Objs>\n#< CLIXML\r\nplain\n" + `<Objs Version="1.1.0.1" xmlns="http://schemas.microsoft.com/powershell/2004/04">` +
 		`<Obj S="progress" RefId="0"><MS><S N="a">Preparing modules for first use.</S></MS></Obj>` +
