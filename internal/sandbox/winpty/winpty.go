@@ -24,6 +24,7 @@ const (
 // Config adds faults.
 type Config struct {
 	// ResetEvery, if set, makes every so-manieth scrape with news lose its place.
+	// So does every so-manieth burst from the first on, so that lines are surely lost.
 	ResetEvery int
 	// OnLoss is told how many lines scrolled away unseen.
 	OnLoss func(lines int)
@@ -44,6 +45,7 @@ type console struct {
 	title      string
 	syncedAt   int
 	withNews   int
+	bursts     int // scrapes with more news than the window holds
 	lastCursor [2]int
 }
 
@@ -107,8 +109,7 @@ func (c *console) scrape() []byte {
 		c.title = b.title
 		fmt.Fprintf(out, "\x1b]0;%s\a", c.title)
 	}
-	c.withNews++
-	outrun := b.cleared || b.dirty < b.first || c.config.ResetEvery > 0 && c.withNews%c.config.ResetEvery == 0
+	outrun := c.resetIsDue() || b.cleared || b.dirty < b.first
 	if !outrun {
 		c.paint(out, b.dirty)
 	} else if lost := b.windowTop() - b.dirty; lost > 0 {
@@ -129,6 +130,20 @@ func (c *console) scrape() []byte {
 		}
 	}
 	return out.Bytes()
+}
+
+func (c *console) resetIsDue() bool {
+	every := c.config.ResetEvery
+	if every == 0 {
+		return false
+	}
+	c.withNews++
+	due := c.withNews%every == 0
+	if c.buffer.dirty < c.buffer.windowTop() {
+		due = due || c.bursts%every == 0
+		c.bursts++
+	}
+	return due
 }
 
 // paint sends each changed row whole, without its trailing spaces.
