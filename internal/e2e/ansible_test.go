@@ -33,6 +33,7 @@ func withEachAnsible(t *testing.T, o testbed.Options, test func(*testing.T, cont
 	for i, program := range programs {
 		t.Run(fmt.Sprint(i), func(t *testing.T) {
 			t.Parallel()
+			testbed.Heavy(t)
 			c := controller{testbed.NewUser(t, o), testbed.Dir(t)}
 			ssmd := testbed.Need(t, "ssmd")
 			c.Env = append(c.Env, "PATH="+filepath.Dir(ssmd)+":"+filepath.Dir(program)+":"+os.Getenv("PATH"), "ANSIBLE_INVENTORY="+c.Home+"/inventory",

@@ -62,6 +62,7 @@ func TestManifestsPassARealAPIServer(t *testing.T) {
 
 func TestPackages(t *testing.T) {
 	t.Parallel()
+	testbed.Heavy(t)
 	for _, program := range []string{"nfpm", "dpkg", "systemd-analyze"} {
 		testbed.Need(t, program)
 	}
@@ -82,6 +83,7 @@ func TestPackages(t *testing.T) {
 
 func TestGoInstallFromGit(t *testing.T) {
 	t.Parallel()
+	testbed.Heavy(t)
 	testbed.Need(t, "git")
 	root, dir := testbed.Root(t), testbed.Dir(t)
 	if _, err := os.Stat(root + "/.git"); err != nil {

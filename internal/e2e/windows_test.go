@@ -15,8 +15,8 @@ import (
 	"github.com/ssmd/ssmd/internal/testbed"
 )
 
+// It runs alone: its cases have deadlines, and one starts over a dozen PowerShells.
 func TestWindowsConformance(t *testing.T) {
-	t.Parallel()
 	b := testbed.New(t, testbed.On(sandbox.Node{Windows: true, KMS: true, ScreenResetEvery: 7, Setup: "function prompt { 'custom> ' }"}))
 	runConformance(t, b, true)
 	fired(t, "the screen lost lines", b.Counts().LinesLost)
@@ -31,6 +31,7 @@ func TestWindowsConformance(t *testing.T) {
 
 func TestWindowsConsoleHasTeeth(t *testing.T) {
 	t.Parallel()
+	testbed.Heavy(t)
 	s, box := openNaively(t, sandbox.Node{Windows: true})
 	s.until(func() bool { return strings.Contains(s.screen, "PS /") })
 	escapes := regexp.MustCompile(`\x1b\[[0-9;?]*[A-Za-z]`)
@@ -61,6 +62,7 @@ func TestWindowsConsoleHasTeeth(t *testing.T) {
 
 func TestWindowsFiles(t *testing.T) {
 	t.Parallel()
+	testbed.Heavy(t)
 	testbed.Need(t, "tar")
 	there, here := testbed.Dir(t), testbed.Dir(t)
 	// A Linux has no drive letters. PowerShell's own drive Temp: takes the same way through the scripts.
@@ -95,6 +97,7 @@ func TestWindowsFiles(t *testing.T) {
 
 func TestWindowsStartsGoOneAtATime(t *testing.T) {
 	t.Parallel()
+	testbed.Heavy(t)
 	b := testbed.New(t, testbed.On(sandbox.Node{Windows: true}))
 	var commands errgroup.Group
 	for _, profile := range []string{"", "a", "b"} {
@@ -112,6 +115,7 @@ func TestWindowsChaos(t *testing.T) {
 
 func TestWindowsSourcesSuitPowerShell51(t *testing.T) {
 	t.Parallel()
+	testbed.Heavy(t)
 	pwsh, mcs, root := testbed.Need(t, "pwsh"), testbed.Need(t, "mcs"), testbed.Root(t)
 	const framework = "/usr/lib/mono/4.5-api"
 	if _, err := os.Stat(framework); err != nil {
