@@ -28,7 +28,10 @@ func installPowerShell(bin string) (env []string, err error) {
 	for _, name := range []string{"powershell", "PowerShell", "powershell.exe"} {
 		err = errors.Join(err, os.WriteFile(filepath.Join(bin, name), []byte("#!/bin/sh\nexec "+phases.Quote(pwsh)+` "$@"`+"\n"), 0o755))
 	}
-	return []string{"POWERSHELL_TELEMETRY_OPTOUT=1", "POWERSHELL_UPDATECHECK=Off", "DOTNET_EnableDiagnostics=0", "TEMP=" + filepath.Dir(bin) + "/home"}, err
+	return []string{
+		"POWERSHELL_TELEMETRY_OPTOUT=1", "POWERSHELL_UPDATECHECK=Off", "TEMP=" + filepath.Dir(bin) + "/home",
+		"DOTNET_EnableDiagnostics=0", "POWERSHELL_DIAGNOSTICS_OPTOUT=1", // or a killed pwsh leaves sockets in /tmp
+	}, err
 }
 
 func (n *node) openConsole(env []string) (agent.Terminal, error) {
