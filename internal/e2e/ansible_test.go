@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -39,10 +40,24 @@ func withEachAnsible(t *testing.T, o testbed.Options, test func(*testing.T, cont
 			c.Env = append(c.Env, "PATH="+filepath.Dir(ssmd)+":"+filepath.Dir(program)+":"+os.Getenv("PATH"), "ANSIBLE_INVENTORY="+c.Home+"/inventory",
 				"ANSIBLE_LIBRARY="+testbed.Root(t)+"/internal/e2e/testdata/ansible/library", "ANSIBLE_NOCOLOR=1", "ANSIBLE_HOST_PATTERN_MISMATCH=error", "PLAYS="+testbed.Root(t)+"/internal/e2e/testdata/ansible")
 			c.inventory("node")
-			t.Log(c.Run("ansible-galaxy --version | head -n 1; ansible-galaxy collection install " + testbed.Root(t) + "/ansible >&2"))
+			t.Log(program)
+			c.installCollection(t, program)
 			test(t, c)
 		})
 	}
+}
+
+// installed holds, as a tar, what each version's ansible-galaxy made of the collection. Running it takes seconds.
+var installed sync.Map
+
+func (c controller) installCollection(t *testing.T, program string) {
+	t.Helper()
+	if archive, ok := installed.Load(program); ok {
+		c.Write("collection.tar", archive.(string))
+		c.Run("tar xf collection.tar")
+		return
+	}
+	installed.Store(program, c.Run("ansible-galaxy collection install "+testbed.Root(t)+"/ansible >&2; tar cf - .ansible/collections"))
 }
 
 func (c controller) inventory(hosts string) {
