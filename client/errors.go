@@ -1,11 +1,13 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"strings"
+	"time"
 
 	"google.golang.org/grpc/status"
 
@@ -77,16 +79,16 @@ func (e *ExitError) Error() string {
 
 // failure explains a call's error. sent says whether the request may have reached the daemon.
 func (c *Client) failure(ctx context.Context, err error, target string, sent bool) *Error {
-	state := status.Convert(err)
+	state, ended := status.Convert(err), contextError(ctx)
 	for _, detail := range state.Details() {
-		if f, ok := detail.(*ssmdv1.Failure); ok && ctx.Err() == nil {
+		if f, ok := detail.(*ssmdv1.Failure); ok && ended == nil {
 			return &Error{
 				Reason: f.GetReason(), Target: f.GetTarget(), Phase: f.GetPhase(), State: f.GetState(),
 				MayHaveStarted: f.GetMayHaveStarted(), Cause: f.GetCause(), Hint: f.GetHint(), LastOutput: f.GetLastOutput(),
 			}
 		}
 	}
-	e := &Error{Target: validText(target), MayHaveStarted: sent, wrapped: context.Cause(ctx)}
+	e := &Error{Target: validText(target), MayHaveStarted: sent, wrapped: cmp.Or(context.Cause(ctx), ended)}
 	said := strings.TrimPrefix(state.Message(), "connection error: desc = ")
 	if dialErr := c.dialErr.Load(); dialErr != nil && *dialErr != nil && !sent {
 		said = (*dialErr).Error()
@@ -95,9 +97,9 @@ func (c *Client) failure(ctx context.Context, err error, target string, sent boo
 	switch {
 	case isLocal:
 		e.Reason, e.Cause, e.Hint, e.wrapped = local.Reason, local.Cause, local.Hint, local.wrapped
-	case errors.Is(ctx.Err(), context.DeadlineExceeded):
+	case errors.Is(ended, context.DeadlineExceeded):
 		e.Reason, e.Cause = ReasonTimeout, "the caller's deadline passed"
-	case ctx.Err() != nil:
+	case ended != nil:
 		e.Reason, e.Cause = ReasonCancelled, "the request was cancelled"
 	case errors.Is(err, io.EOF):
 		e.Reason, e.Cause = ReasonDaemonLost, "the daemon ended the call without a result"
@@ -108,6 +110,15 @@ func (c *Client) failure(ctx context.Context, err error, target string, sent boo
 		e.Hint = "check that it runs, the address, and for TCP the certificates"
 	}
 	return e
+}
+
+// contextError does not wait for the context's timer: the daemon has the same
+// deadline, and may have ended the call first.
+func contextError(ctx context.Context) error {
+	if deadline, ok := ctx.Deadline(); ok && ctx.Err() == nil && !time.Now().Before(deadline) {
+		return context.DeadlineExceeded
+	}
+	return ctx.Err()
 }
 
 func localError(doing string, err error) *Error {

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"path/filepath"
@@ -355,4 +356,22 @@ func TestOldAgentAnswersEveryColdStart(t *testing.T) {
 	starts.Wait()
 	equal(t, "cold starts", b.Succeeded("StartSession"), 50)
 	fired(t, "input acknowledged and dropped", b.Counts().Discarded)
+}
+
+// lateTimer is a context whose deadline passes before it is done, as on a busy machine.
+type lateTimer struct {
+	context.Context
+	deadline time.Time
+}
+
+func (c lateTimer) Deadline() (time.Time, bool) { return c.deadline, true }
+
+func TestDeadlineThatTheDaemonSeesFirstIsATimeout(t *testing.T) {
+	t.Parallel()
+	b := testbed.New(t, testbed.Options{})
+	b.Expect("true", "")
+	for range 5 {
+		err := b.Client.Shell(lateTimer{t.Context(), time.Now().Add(200 * time.Millisecond)}, b.Route, "sleep 600").Run()
+		equal(t, "it is the context's error", errors.Is(failure(t, err, "TIMEOUT"), context.DeadlineExceeded), true)
+	}
 }
