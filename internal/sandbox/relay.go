@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
-	"golang.org/x/time/rate"
 
 	"github.com/ssmd/ssmd/protocol"
 )
@@ -33,7 +32,7 @@ type relay struct {
 	ending sync.Once
 
 	toClient, toAgent *lane
-	messageRate       *rate.Limiter
+	messageRate       *messageRate
 	idle              *time.Timer
 	silent            atomic.Bool
 
@@ -45,7 +44,7 @@ type relay struct {
 }
 
 func (s *Sandbox) newRelay(id string, n *node, owner, port string) *relay {
-	r := &relay{sandbox: s, id: id, node: n, owner: owner, port: port, messageRate: rate.NewLimiter(1000, 200), dialed: make(chan struct{})}
+	r := &relay{sandbox: s, id: id, node: n, owner: owner, port: port, messageRate: newMessageRate(), dialed: make(chan struct{})}
 	r.ctx, r.cancel = context.WithCancel(s.ctx)
 	r.toClient, r.toAgent = newLane(r.ctx, s.config.RoundTrip/2), newLane(r.ctx, s.config.RoundTrip/2)
 	r.idle = time.AfterFunc(s.config.IdleTimeout, func() {
@@ -118,7 +117,7 @@ func (r *relay) deliver(message []byte) {
 func (r *relay) fromClient(message []byte) {
 	counts := &r.sandbox.counts
 	if f, err := protocol.Decode(message); err == nil && f.Type == protocol.TypeInput {
-		if !r.messageRate.Allow() {
+		if !r.messageRate.allow(f) {
 			r.sandbox.count(&counts.OverRate, 1)
 			return
 		}

@@ -75,8 +75,8 @@ func NewSandbox(t testing.TB, o Options) *sandbox.Sandbox {
 	Must(t, err)
 	t.Cleanup(func() {
 		defer func() { Must(t, box.Close()) }()
-		if over := box.Counts().OverRate; over > 0 && o.Sandbox.Faults == (sandbox.Faults{}) {
-			t.Logf("%d frames were over the service's rate", over)
+		if over := box.Counts().OverRate; over > 0 {
+			t.Errorf("%d frames were over the service's rate", over)
 		}
 		if o.Leftovers || t.Failed() {
 			return
