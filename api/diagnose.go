@@ -114,7 +114,7 @@ var sessionChecks = []struct {
 
 func (s *service) trySession(ctx context.Context, request session.Request, r *report) {
 	const word = "ssmd"
-	request.Fresh, request.NoStdin, request.Timeout = true, true, 30*time.Second
+	request.Fresh, request.Rehearsal, request.NoStdin, request.Timeout = true, true, true, 30*time.Second
 	process, err := s.Pool.Start(ctx, request, session.Command{Line: "echo " + word})
 	if err != nil {
 		e := classify(err)
@@ -134,6 +134,19 @@ func (s *service) trySession(ctx context.Context, request session.Request, r *re
 		})
 	default:
 		r.pass("command", "`echo` came back exactly")
+	}
+	resuming, terminating := process.Rehearse(ctx)
+	if err == nil {
+		r.judge("resume", resuming, "a cut websocket was replaced")
+	}
+	r.judge("terminate", terminating, "")
+}
+
+func (r *report) judge(name string, err error, detail string) {
+	if err != nil {
+		r.fail(name, classify(err))
+	} else {
+		r.pass(name, detail)
 	}
 }
 

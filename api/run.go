@@ -19,7 +19,7 @@ func (s *service) start(ctx context.Context, in *ssmdv1.ExecStart) (*session.Pro
 	spec := in.GetCommand()
 	command := session.Command{
 		Line: spec.GetLine(), Argv: spec.GetArgv(), Env: spec.GetEnv(), Dir: spec.GetCwd(), User: spec.GetUser(),
-		Login: spec.GetLogin(), SideTerminal: spec.GetSideTerminal(),
+		Login: spec.GetLogin(), SideTerminal: spec.GetSideTerminal(), Grace: spec.GetGrace().AsDuration(),
 	}
 	if spec.GetEscaped() && escape.Undo(append(escape.Each(command.Argv, command.Env), &command.Line, &command.Dir)...) != nil {
 		return nil, session.Invalid("the command is marked as escaped, but is not percent-encoded")

@@ -38,6 +38,9 @@ type Cmd struct {
 	User string
 	// Timeout, if set, cancels the command that long after it was sent.
 	Timeout time.Duration
+	// Grace is the time between a cancel's SIGTERM and its SIGKILL; 300 ms if zero.
+	// If it is set, output goes on meanwhile.
+	Grace time.Duration
 	// Terminal, if set, gives the command a terminal, whose output all goes to Stdout.
 	Terminal *Size
 	// SideTerminal gives the command a /dev/tty that nobody reads, for sudo's
@@ -89,7 +92,7 @@ func (c *Client) Shell(ctx context.Context, route Route, line string) *Cmd {
 func (c *Cmd) startMessage() *ssmdv1.ExecRequest {
 	command := &ssmdv1.Command{
 		Line: c.Line, Argv: slices.Clone(c.Args), Env: slices.Clone(c.Env), Cwd: c.Dir, User: validText(c.User), Timeout: durationpb.New(c.Timeout),
-		Login: c.Login, SideTerminal: c.SideTerminal,
+		Login: c.Login, SideTerminal: c.SideTerminal, Grace: durationpb.New(c.Grace),
 	}
 	command.Escaped = escape.IfNeeded(append(escape.Each(command.Argv, command.Env), &command.Line, &command.Cwd)...)
 	start := &ssmdv1.ExecStart{Route: c.Route.proto(), Command: command, NoStdin: c.Stdin == nil, ReportStdin: true, Dense: c.Dense}

@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 )
 
 // Command is what to run. Exactly one of Line and Argv is set.
@@ -31,6 +32,8 @@ type Command struct {
 	// Login runs Line as sshd would: in the home directory, by the user's own
 	// shell. An empty Line then starts that shell.
 	Login bool
+	// Grace is the time between a cancel's SIGTERM and its SIGKILL; 300 ms if zero.
+	Grace time.Duration
 }
 
 // Size is a terminal's size in characters.
@@ -41,27 +44,16 @@ type Size struct {
 // ErrTooLarge marks a command over MaxCommandSize.
 var ErrTooLarge = errors.New("the command is too large")
 
-// program is a Command as text for one node's shell.
-type program struct {
-	script   string
-	preamble string // goes to stdin before the caller's bytes
-	user     string // if sudo is needed
-}
-
 var (
 	envName  = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
 	userName = regexp.MustCompile(`^[A-Za-z0-9_#][A-Za-z0-9_.@$\\-]*$`)
 )
 
-// readScript runs a script that arrives as the first line of stdin. sudo
-// clears the environment, and its arguments are logged and show in ps.
-const readScript = "_n='\n'; IFS= read -r _l && eval \"eval $_l\""
-
 // loginShell falls back to sh for a user who may not log in.
 const loginShell = `_s=$(getent passwd "$(id -u)" 2>/dev/null); _s=${_s##*:}; case $_s in '' | */nologin | */false) _s=/bin/sh; esac; ` +
 	`export SHELL="$_s"; exec "$_s" `
 
-func (c Command) forUnix(node Node) program {
+func (c Command) forUnix() string {
 	// All on the command's first line, so that the shell's line numbers stay true.
 	var script strings.Builder
 	if c.Dir != "" {
@@ -86,17 +78,7 @@ func (c Command) forUnix(node Node) program {
 			script.WriteString(" " + Quote(arg))
 		}
 	}
-
-	p := program{script: script.String()}
-	if c.User != "" && c.User != node.User {
-		inner := p.script
-		p.user = c.User
-		if c.Terminal == nil { // a terminal would echo the script and cut it short
-			inner, p.preamble = readScript, quoteOnOneLine("unset _n _l; "+p.script)+"\n"
-		}
-		p.script = fmt.Sprintf("exec sudo -n -H -u %s -- sh -c %s", Quote(c.User), Quote(inner))
-	}
-	return p
+	return script.String()
 }
 
 // Validate returns why c cannot be run, or nil.
@@ -112,6 +94,8 @@ func (c Command) Validate() error {
 		return fmt.Errorf("the program name %.40q starts with a dash; give its path", c.Argv[0])
 	case c.User != "" && !userName.MatchString(c.User):
 		return fmt.Errorf("%.40q is not a user name", c.User)
+	case c.Grace < 0 || c.Grace > maxGrace:
+		return fmt.Errorf("the grace must be from 0 to %v", maxGrace)
 	}
 	for _, pair := range c.Env {
 		if name, _, ok := strings.Cut(pair, "="); !ok || !envName.MatchString(name) {
@@ -119,7 +103,7 @@ func (c Command) Validate() error {
 		}
 	}
 	size := 0
-	for _, text := range slices.Concat([]string{c.Line, c.Dir, c.User}, c.Argv, c.Env) {
+	for _, text := range slices.Concat([]string{c.Line, c.PowerShell, c.Dir, c.User}, c.Argv, c.Env) {
 		if strings.IndexByte(text, 0) >= 0 {
 			return errors.New("the command contains a NUL byte")
 		}

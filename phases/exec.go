@@ -27,7 +27,8 @@ func (op *Op) appendData(now time.Time, input []byte) []byte {
 	if op.m.node.UID == 0 {
 		signalAs = "-"
 	}
-	input = appendFrame(input, cmdStart, op.id, op.outputs[Stdout].limit, op.outputs[Stderr].limit, op.size.Rows, op.size.Cols, signalAs)
+	grace := fmt.Sprintf("%.3f", cmp.Or(op.grace, defaultGrace).Seconds())
+	input = appendFrame(input, cmdStart, op.id, op.outputs[Stdout].limit, op.outputs[Stderr].limit, op.size.Rows, op.size.Cols, signalAs, grace)
 	input = append(input, op.deferred...)
 	op.launched, op.deferred = true, nil
 	return op.appendStdin(now, input)
@@ -125,8 +126,8 @@ func (m *Machine) creditSession(wireBytes int) {
 }
 
 func (op *Op) step(alarm *alarm) {
-	if !op.cancelled.IsZero() && alarm.due(op.cancelled.Add(cancelTimeout)) {
-		op.abandon(alarm.now, failure(CancelUnsure, "the command had not ended %v after it was cancelled", cancelTimeout))
+	if !op.cancelled.IsZero() && alarm.due(latest(op.killTime(), op.m.live.woke).Add(cancelTimeout)) {
+		op.abandon(alarm.now, failure(CancelUnsure, "the command had not ended %v after it was cancelled", op.grace+cancelTimeout))
 		return
 	}
 	op.stdin.gathering(alarm)

@@ -20,6 +20,7 @@ const (
 	cmdCancel        = 'K'
 	cmdResize        = 'W'
 	cmdCut           = 'M'
+	cmdHangUp        = 'H'
 	cmdDone          = 'D'
 	cmdPing          = 'P'
 	cmdEcho          = 'Y'

@@ -7,6 +7,7 @@ import "time"
 type liveness struct {
 	heard     time.Time
 	busySince time.Time
+	woke      time.Time // when the driver last ran again after a pause
 	// Silence is ours while the driver waits for quota.
 	excusedSince time.Time
 	excusedFor   time.Duration
@@ -36,6 +37,19 @@ func (m *Machine) Excuse(now time.Time, excused bool) {
 	}
 	if l.excusedSince = (time.Time{}); excused {
 		l.excusedSince = now
+	}
+}
+
+// Woke reports that the driver has not run for a while, as after a stop or a
+// suspend. The node may have answered meanwhile, so every wait starts afresh.
+func (m *Machine) Woke(now time.Time) {
+	l := &m.live
+	l.woke, l.busySince, l.excusedFor = now, now, 0
+	if !l.checkBy.IsZero() {
+		l.checkBy = now.Add(checkTimeout)
+	}
+	for _, op := range m.ops {
+		op.progress = latest(op.progress, now)
 	}
 }
 

@@ -16,6 +16,8 @@ var (
 	launchSource string
 	//go:embed runners/runner.sh
 	shSource string
+	//go:embed runners/groups.py
+	groupsSource string
 	//go:embed runners/process.py
 	processSource string
 	//go:embed runners/chunks.py
@@ -40,7 +42,7 @@ const (
 const loadChunk = 600
 
 var packedPython = sync.OnceValue(func() string {
-	return base64.StdEncoding.EncodeToString(deflate([]byte(processSource + chunksSource + pythonSource)))
+	return base64.StdEncoding.EncodeToString(deflate([]byte(groupsSource + processSource + chunksSource + pythonSource)))
 })
 
 // codeLines drops a shell source's comments, blank lines and indentation.

@@ -56,6 +56,8 @@ type Machine struct {
 	lastOp int
 	unfit  bool
 
+	requireTTY []string // users as whom sudo has refused to run without a terminal
+
 	control      []byte // frames that need no credit and go before all data
 	typed        int64
 	wireReceived int64
@@ -134,6 +136,9 @@ func (m *Machine) Fail(now time.Time, err error) {
 	case m.state == Closing:
 		m.enter(now, Closed)
 	default:
+		if m.pre.redrawn {
+			err = errRedrawn
+		}
 		m.err, m.control = err, nil
 		m.failOps(now, err)
 		if m.state == Ready { // it may still be listening, and old agents would leave it running
@@ -150,7 +155,7 @@ func (m *Machine) failOps(now time.Time, err error) {
 
 // Output takes the terminal's next bytes.
 func (m *Machine) Output(now time.Time, output []byte) {
-	if m.err != nil || len(output) == 0 {
+	if m.err != nil || m.pre.redrawn || len(output) == 0 {
 		return
 	}
 	if m.state < Ready {
@@ -163,7 +168,9 @@ func (m *Machine) Output(now time.Time, output []byte) {
 		output = m.console.feed(now, output)
 	}
 	err := m.parser.feed(output, func(msg message) error { return m.onMessage(now, msg) }, m.screen.add)
-	if err != nil {
+	if m.state == Probe && m.console == nil && m.answerIsRedrawn(err) {
+		m.leaveMultiplexer(now)
+	} else if err != nil {
 		if _, classified := errors.AsType[*Failure](err); !classified {
 			err = failure(Corrupt, "the node's output is damaged: %v", err)
 		}

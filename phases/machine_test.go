@@ -28,7 +28,7 @@ func ready(t *testing.T) *rig {
 	r := opened(t)
 	r.m.Output(r.now, []byte("$ "))
 	r.wait(time.Second)
-	r.says("R 0", "H 0 python terminal,deflate,dense,chunks Linux 1001 ssm-user")
+	r.says(probeAnswer, "H 0 python terminal,deflate,dense,chunks Linux 1001 ssm-user")
 	if r.wait(0); r.m.State() != Ready {
 		t.Fatalf("in %v: %v", r.m.State(), r.m.Err())
 	}

@@ -13,6 +13,7 @@ type Op struct {
 	id      int
 	size    Size // of its terminal; only columns mark a side terminal
 	user    string
+	grace   time.Duration // zero for the default
 	state   State
 	since   time.Time
 	changed bool
@@ -23,6 +24,8 @@ type Op struct {
 	stdin    stdinStream
 	outputs  [2]outputStream
 	progress time.Time
+	cut      bool // the runner has been told to end the streams
+	sudo     sudoState
 
 	cancelled time.Time
 	outcome   Outcome
@@ -60,27 +63,39 @@ func (m *Machine) Start(now time.Time, c Command) (*Op, error) {
 	if len(m.ops) == 0 {
 		m.live.busySince, m.live.excusedFor = now, 0
 	}
+	op := &Op{m: m, state: Queued, since: now}
+	op.prepare(c)
+	m.ops = append(m.ops, op)
+	return op, nil
+}
+
+// prepare makes the operation a new one to the runner, with nothing sent.
+func (op *Op) prepare(c Command) {
+	m := op.m
 	m.lastOp++
-	program := c.forUnix(m.node)
-	if m.console != nil {
-		program = c.forWindows()
-	}
-	op := &Op{m: m, id: m.lastOp, user: program.user, state: Queued, since: now, text: program.script}
+	*op = Op{m: m, id: m.lastOp, state: op.state, since: op.since, changed: op.changed, grace: c.Grace}
 	if c.Terminal != nil {
 		op.size = Size{Rows: max(c.Terminal.Rows, 1), Cols: max(c.Terminal.Cols, 1)}
 	} else if c.SideTerminal {
 		op.size.Cols = 1
 	}
-	op.stdin.unsent.WriteString(program.preamble)
 	for i := range op.outputs {
 		op.outputs[i].limit = m.budget.outputWindow[i]
 	}
-	if m.console != nil {
-		op.outputs[Stderr].clixml = &clixml{}
+	switch {
+	case m.console != nil:
+		op.text, op.outputs[Stderr].clixml = c.forWindows(), &clixml{}
+	case c.User != "" && c.User != m.node.User:
+		op.runAs(c, c.forUnix())
+	default:
+		op.text = c.forUnix()
 	}
-	m.ops = append(m.ops, op)
-	return op, nil
 }
+
+// tag is text that no command prints by chance.
+func (op *Op) tag() string { return fmt.Sprintf("%s:%d", op.m.config.Nonce, op.id) }
+
+func (op *Op) endMarker() []byte { return []byte("@" + op.tag() + ":end@") }
 
 // State returns the operation's state.
 func (op *Op) State() State { return op.state }
@@ -95,6 +110,9 @@ func (op *Op) Signal(name string) error {
 	if !slices.Contains(signalNames, name) {
 		return fmt.Errorf("the signal %.20q is not one of %v", name, signalNames)
 	}
+	if s := &op.sudo; s.command != nil && !slices.Contains(s.signals, name) {
+		s.signals = append(s.signals, name)
+	}
 	op.send(cmdSignal, name)
 	return nil
 }
@@ -107,7 +125,7 @@ func (op *Op) Resize(size Size) {
 }
 
 // Cancel ends the command's process group: SIGTERM, then SIGKILL. Output that
-// has arrived can still be read; later output is dropped.
+// has arrived can still be read; later output is dropped, unless there is a Grace.
 func (op *Op) Cancel(now time.Time) {
 	switch {
 	case op.state == Done || !op.cancelled.IsZero():
@@ -126,6 +144,11 @@ func (op *Op) Cancel(now time.Time) {
 		op.touch()
 	}
 }
+
+func (op *Op) dropsOutput() bool { return !op.cancelled.IsZero() && op.grace == 0 }
+
+// killTime is when a cancelled command gets its SIGKILL.
+func (op *Op) killTime() time.Time { return op.cancelled.Add(op.grace) }
 
 func (op *Op) send(kind byte, args ...any) {
 	switch {
@@ -155,7 +178,8 @@ func (op *Op) finish(now time.Time, err error) {
 		op.outcome = Outcome{Err: err, State: op.state}
 	}
 	op.stdin.abandon()
-	op.text = ""
+	op.outputs[Stderr].unread.Write(op.sudo.held)
+	op.text, op.sudo = "", sudoState{}
 	op.m.ops = slices.DeleteFunc(op.m.ops, func(other *Op) bool { return other == op })
 	op.enter(now, Done)
 }

@@ -53,13 +53,14 @@ func (op *Op) Read(stream Stream, p []byte) (n int, eof bool) {
 	out := &op.outputs[stream]
 	n, _ = out.unread.Read(p)
 	op.credit(stream)
-	return n, out.unread.Len() == 0 && (out.ended || op.state == Done || !op.cancelled.IsZero())
+	ended := out.ended && op.sudo.stage == sudoPassed
+	return n, out.unread.Len() == 0 && (ended || op.state == Done || op.dropsOutput())
 }
 
 func (op *Op) credit(stream Stream) {
 	out, window := &op.outputs[stream], op.m.budget.outputWindow[stream]
 	limit := out.received + window
-	if op.cancelled.IsZero() {
+	if !op.dropsOutput() {
 		limit -= int64(out.unread.Len())
 	}
 	if !out.ended && limit-out.limit >= window/4 {
@@ -85,10 +86,16 @@ func (op *Op) onChunk(now time.Time, stream Stream, chunk outputChunk) error {
 		return fmt.Errorf("the node sent more %v than it had credit for", stream)
 	}
 	op.streaming(now)
-	if data = out.upToMarker(data); out.clixml != nil {
+	data = out.upToMarker(data)
+	switch {
+	case out.clixml != nil:
 		data = out.clixml.filter(data)
+	case stream == Stdout:
+		op.onFlushed(now)
+	case op.sudo.stage != sudoPassed:
+		data = op.takeReports(data)
 	}
-	if op.cancelled.IsZero() {
+	if !op.dropsOutput() {
 		out.unread.Write(data)
 	}
 	op.credit(stream)

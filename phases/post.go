@@ -1,9 +1,6 @@
 package phases
 
-import (
-	"fmt"
-	"time"
-)
+import "time"
 
 func (op *Op) onExit(now time.Time, status int64) {
 	if op.state >= Drain {
@@ -13,7 +10,9 @@ func (op *Op) onExit(now time.Time, status int64) {
 	if status < 0 {
 		op.outcome.Status, op.outcome.Signal = 128-status, int(-status)
 	}
-	op.stdin.abandon()
+	if op.sudo.command == nil { // otherwise there may be another attempt
+		op.stdin.abandon()
+	}
 	op.enter(now, Drain)
 }
 
@@ -32,6 +31,9 @@ func (op *Op) stepPost(alarm *alarm) {
 			if err := op.verify(); err != nil {
 				op.send(cmdDone)
 				op.abandon(now, err)
+				return
+			}
+			if op.endSudo(now) {
 				return
 			}
 			op.enter(now, Confirm)
@@ -53,10 +55,13 @@ func (op *Op) stepPost(alarm *alarm) {
 // in the stream, behind all that was written before it; stopping on a timer
 // instead would lose output that is merely late.
 func (op *Op) awaitDrain(alarm *alarm) {
-	if op.outputs[Stdout].marker == nil && alarm.due(op.since.Add(drainGrace)) {
-		marker := fmt.Sprintf("@%s:%d:end@", op.m.config.Nonce, op.id)
-		op.outputs[Stdout].marker, op.outputs[Stderr].marker = []byte(marker), []byte(marker)
-		op.send(cmdCut, marker)
+	if !alarm.due(op.killTime()) { // the shell has gone, but its children may be cleaning up
+		op.progress = op.killTime()
+		return
+	}
+	if !op.cut && alarm.due(op.since.Add(drainGrace)) {
+		op.cut, op.outputs[Stdout].marker, op.outputs[Stderr].marker = true, op.endMarker(), op.endMarker()
+		op.send(cmdCut, string(op.endMarker()))
 	}
 	if op.outputs[Stdout].unread.Len()+op.outputs[Stderr].unread.Len() > 0 {
 		op.progress = alarm.now // the reader is the slow one

@@ -1,6 +1,7 @@
 package phases
 
 import (
+	"cmp"
 	_ "embed"
 	"encoding/base64"
 	"fmt"
@@ -22,12 +23,6 @@ var (
 
 // psLoadChunk keeps a line within the console's width.
 const psLoadChunk = 180
-
-// psText is an expression for any text. No quoting would be safe, as
-// PowerShell takes several Unicode characters for quotes.
-func psText(text string) string {
-	return "[Text.Encoding]::UTF8.GetString([Convert]::FromBase64String('" + base64.StdEncoding.EncodeToString([]byte(text)) + "'))"
-}
 
 func psInflated(text string) string {
 	return "(New-Object IO.StreamReader (New-Object IO.Compression.DeflateStream ([IO.MemoryStream][Convert]::FromBase64String('" +
@@ -55,30 +50,17 @@ func psLoadLines(nonce string) (lines []byte) {
 	return fmt.Appendf(lines, "%s\n", nonce)
 }
 
-func (c Command) forWindows() program {
-	var script strings.Builder
-	assign := func(name, value string) {
-		if value != "" {
-			fmt.Fprintf(&script, "$_%s=%s\n", name, psText(value))
-		}
-	}
-	if c.PowerShell != "" {
-		c.Line = c.PowerShell
-	}
+// forWindows returns the script and the values that runner.ps1 gives it.
+func (c Command) forWindows() string {
 	if c.Login && c.Dir == "" {
 		c.Dir = "~"
 	}
-	assign("line", c.Line)
-	assign("dir", c.Dir)
+	var program, arguments string
 	if len(c.Argv) > 0 {
-		assign("program", c.Argv[0])
-		assign("arguments", windowsCommandLine(c.Argv[1:]))
+		program, arguments = c.Argv[0], windowsCommandLine(c.Argv[1:])
 	}
-	script.WriteString("$_env=@(\n")
-	for _, pair := range c.Env {
-		script.WriteString(psText(pair) + "\n")
-	}
-	return program{script: script.String() + ")\n" + strings.Join(codeLines(psCommandSource), "\n")}
+	fields := []string{strings.Join(codeLines(psCommandSource), "\n"), cmp.Or(c.PowerShell, c.Line), c.Dir, program, arguments}
+	return strings.Join(append(fields, c.Env...), "\x00")
 }
 
 // windowsCommandLine quotes arguments as the C runtime and CommandLineToArgvW read them.

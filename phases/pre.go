@@ -2,6 +2,7 @@ package phases
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,6 +16,7 @@ type preState struct {
 	nextProbe               time.Time
 	loading                 Runner
 	refusals                []string
+	redrawn                 bool // the loader is being ended, as nothing exact can come from it
 }
 
 // Advance reports progress in the part of PRE that the driver performs: the
@@ -36,10 +38,10 @@ func (m *Machine) sawOutput(now time.Time) {
 // stepPre never waits for a prompt or an echo: old agents drop early input
 // without a sign, and profiles may print anything.
 func (m *Machine) stepPre(alarm *alarm) {
-	now := alarm.now
+	now, since := alarm.now, latest(m.since, m.live.woke)
 	switch m.state { //nolint:exhaustive // the driver's calls bound Start and Dial
 	case Open, Key, Challenge, Handshake:
-		if alarm.due(m.since.Add(agentTimeout)) {
+		if alarm.due(since.Add(agentTimeout)) {
 			m.Fail(now, failure(AgentSilent, "nothing came from the agent for %v", agentTimeout))
 		}
 	case AwaitOutput:
@@ -50,7 +52,9 @@ func (m *Machine) stepPre(alarm *alarm) {
 	case Probe:
 		m.stepProbe(alarm)
 	case LoadRunner:
-		if alarm.due(m.since.Add(loadTimeout)) {
+		if m.pre.redrawn && alarm.due(since.Add(leaveTimeout)) {
+			m.Fail(now, errRedrawn)
+		} else if alarm.due(since.Add(loadTimeout)) {
 			m.Fail(now, failure(NoRunner, "the %s runner did not start within %v", m.pre.loading, loadTimeout))
 		}
 	}
@@ -75,7 +79,7 @@ func (m *Machine) stepProbe(alarm *alarm) {
 		m.Fail(now, failure(NoRunner, "the node's shell is PowerShell, where there is no %s runner", m.config.Runner))
 	case m.screen.askedPassword():
 		m.Fail(now, errPassword())
-	case alarm.due(m.since.Add(m.config.ShellTimeout)):
+	case alarm.due(latest(m.since, m.live.woke).Add(m.config.ShellTimeout)):
 		m.Fail(now, failure(ShellStuck, "no shell answered within %v", m.config.ShellTimeout))
 	case m.screen.askingPassword():
 		if alarm.due(m.pre.lastOutput.Add(promptSettle)) {
@@ -96,12 +100,35 @@ func errPassword() *Failure {
 	return failure(PasswordPrompt, "the session's shell profile asks for a password")
 }
 
+// probeAnswer follows the loader's tag. It ends in a sequence that changes
+// nothing on a screen, and so is dropped by any program that draws one.
+const probeAnswer = "R 0 \x1b[0;0m"
+
+var errRedrawn = failure(ShellStuck, "the session's shell profile starts a program such as tmux or screen, which alters output")
+
+// answerIsRedrawn reports that the loader's tag has come, with anything but its answer.
+func (m *Machine) answerIsRedrawn(err error) bool {
+	if _, classified := errors.AsType[*Failure](err); classified {
+		return false
+	}
+	return err != nil || m.parser.inFrame && !strings.HasPrefix(probeAnswer, strings.TrimRight(string(m.parser.pending), "\r"))
+}
+
+// leaveMultiplexer ends the loader before the session fails, as tmux would keep it for ever.
+func (m *Machine) leaveMultiplexer(now time.Time) {
+	m.pre.redrawn, m.control = true, []byte(m.config.Nonce+" exit\n")
+	m.enter(now, LoadRunner)
+}
+
 func (m *Machine) onPreMessage(now time.Time, msg message) error {
 	switch {
 	case msg.kind == msgLoader && m.state == Probe:
 		// If sudo took probes for guesses and gave up, this is the wrong user's shell.
 		if m.screen.askedPassword() {
 			return errPassword()
+		}
+		if m.console == nil && "R 0 "+string(msg.text) != probeAnswer {
+			return errors.New("the loader's answer is altered")
 		}
 		m.enter(now, LoadRunner)
 		if m.console != nil {

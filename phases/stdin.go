@@ -8,6 +8,7 @@ import (
 // stdinStream sends only what the runner can always absorb, so that the
 // runner never stops reading the terminal and a cancel always gets through.
 type stdinStream struct {
+	preamble []byte // ssmd's own, which goes first and is not remembered
 	unsent   bytes.Buffer
 	packer   packer
 	inFlight []int // sizes of the pieces not yet acknowledged
@@ -40,7 +41,11 @@ func (op *Op) WriteStdin(now time.Time, p []byte) (n int, open bool) {
 		room = maxGathered
 	}
 	n = max(0, min(len(p), room-in.unsent.Len()))
-	if in.unsent.Write(p[:n]); room == maxGathered {
+	if op.sudo.command != nil {
+		op.sudo.stdin = append(op.sudo.stdin, p[:n]...)
+	}
+	in.unsent.Write(p[:n])
+	if room == maxGathered {
 		if in.written = now; in.unsent.Len()-n < gatherFrom {
 			in.began = now
 		}
@@ -61,6 +66,9 @@ func (in *stdinStream) gathering(alarm *alarm) bool {
 
 func (op *Op) appendStdin(now time.Time, input []byte) []byte {
 	in := &op.stdin
+	if len(in.preamble) > 0 {
+		return op.takePreamble(input)
+	}
 	if in.recipe == nil && !in.gathering(&alarm{now: now}) {
 		input = op.takePiece(input)
 	}
@@ -77,6 +85,21 @@ func (op *Op) appendStdin(now time.Time, input []byte) []byte {
 	return input
 }
 
+func (op *Op) takePreamble(input []byte) []byte {
+	in := &op.stdin
+	size := min(len(in.preamble), op.m.budget.pieceSize)
+	if !in.hasCredit(op.m.budget, size) {
+		return input
+	}
+	input = op.appendPiece(input, cmdStdin, in.preamble[:size], &packer{})
+	in.preamble, in.inFlight, in.bytes = in.preamble[size:], append(in.inFlight, size), in.bytes+size
+	return input
+}
+
+func (in *stdinStream) hasCredit(budget budget, size int) bool {
+	return len(in.inFlight) < budget.stdinPieces && (in.bytes+size <= budget.stdinWindow || in.bytes < gatherFrom)
+}
+
 // takePiece sends the next piece if there is credit, or makes a recipe of it.
 func (op *Op) takePiece(input []byte) []byte {
 	in, budget := &op.stdin, op.m.budget
@@ -88,7 +111,7 @@ func (op *Op) takePiece(input []byte) []byte {
 		size *= 4
 	}
 	size = min(size, in.unsent.Len())
-	if size == 0 || len(in.inFlight) >= budget.stdinPieces || in.bytes+size > budget.stdinWindow && in.bytes >= gatherFrom {
+	if size == 0 || !in.hasCredit(budget, size) {
 		return input
 	}
 	if piece := in.unsent.Next(size); remember {
@@ -114,5 +137,6 @@ func (in *stdinStream) acknowledge(pieces int64) {
 // abandon drops unsent input without ending it: a cancelled command must not
 // take half of its input for the whole.
 func (in *stdinStream) abandon() {
-	in.unsent, in.recipe, in.closed, in.finished = bytes.Buffer{}, nil, true, true
+	in.preamble, in.unsent, in.recipe = nil, bytes.Buffer{}, nil
+	in.closed, in.finished = true, true
 }

@@ -20,6 +20,8 @@ const (
 	firstProbeInterval, maxProbeInterval = 250 * time.Millisecond, 4 * time.Second
 	// Each probe could be taken for a password, and a terminal holds 4 KiB unread.
 	maxProbes = 10
+	// For a loader that cannot be used to end, and take a tmux with it.
+	leaveTimeout = 2 * time.Second
 
 	defaultShellTimeout = 45 * time.Second
 	loadTimeout         = 30 * time.Second
@@ -44,9 +46,12 @@ const (
 // EXEC and POST.
 const (
 	// How long after its exit a command's streams may stay open before they are cut.
-	drainGrace    = 250 * time.Millisecond
-	drainTimeout  = 60 * time.Second
+	drainGrace   = 250 * time.Millisecond
+	drainTimeout = 60 * time.Second
+	// How long after its SIGKILL a cancelled command may take to end.
 	cancelTimeout = 10 * time.Second
+
+	defaultGrace, maxGrace = 300 * time.Millisecond, time.Hour
 
 	// After a disconnect the agent resends only 10 frames a second, so the
 	// output in flight is kept small. Counted in bytes on the wire.

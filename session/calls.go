@@ -82,7 +82,7 @@ func (s *session) resume() (*link, error) {
 			}
 			return nil, e
 		}
-		spent += time.Since(began)
+		spent += min(time.Since(began), callTimeout) // any more was a pause of ours
 	}
 }
 
@@ -121,7 +121,8 @@ func (s *session) fetchKey(request *protocol.KeyRequest) {
 	})
 }
 
-// terminate ends a session at AWS. One that cannot be ended stays in the journal.
+// terminate ends a session at AWS. One that cannot be ended stays in the
+// journal, unless that is for a denial, which the next daemon would get too.
 func (p *Pool) terminate(id *Identity, sessionID string, gap *quota) error {
 	for failures := 0; ; failures++ {
 		if err := errors.Join(p.quotasOf(id).terminate.wait(p.ctx), gap.wait(p.ctx)); err != nil {
@@ -137,6 +138,13 @@ func (p *Pool) terminate(id *Identity, sessionID string, gap *quota) error {
 		if e == nil || e.Reason == SessionLost {
 			p.config.Journal.Remove(sessionID)
 			return nil
+		}
+		if e.Reason == AccessDenied {
+			p.config.Journal.Remove(sessionID)
+			if !id.toldOfDenial.Swap(true) {
+				p.config.Log.Warn("this identity's sessions are left to the service's idle timeout", zap.Error(e), zap.String("hint", e.Hint))
+			}
+			return e
 		}
 		if !e.transient() && e.Reason != NoCredentials || failures >= maxTerminateRetries || sleep(p.ctx, backoff(failures+1)) != nil {
 			p.config.Log.Warn("a session could not be terminated", zap.String("session", sessionID), zap.Error(e))

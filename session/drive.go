@@ -64,6 +64,7 @@ func (s *session) drive() {
 func (s *session) step(now time.Time) turn {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.notePause(now)
 	m := s.machine
 	if s.link != nil {
 		m.Advance(now, stages[s.channel.Stage()])
@@ -100,6 +101,11 @@ func (s *session) step(now time.Time) turn {
 	}
 	s.changed.Broadcast()
 	t.standing, t.busy = s.standingLocked(), m.Load() > 0 || m.State() < phases.Ready
+	s.nextBeat = time.Time{}
+	if t.busy || !t.next.IsZero() {
+		s.nextBeat = now.Add(beat)
+		t.next = earliest(t.next, s.nextBeat)
+	}
 	return t
 }
 
@@ -138,7 +144,7 @@ func (s *session) attach(now time.Time, link *link) {
 		link.close()
 		return
 	}
-	s.link = link
+	s.link, s.dropped = link, nil
 	s.channel.Reconnected(now)
 	s.tasks.Go(func() { s.read(link) })
 }
@@ -156,7 +162,7 @@ func (s *session) read(link *link) {
 	link.close()
 	over := false
 	s.update(func(now time.Time) {
-		s.link = nil
+		s.link, s.dropped = nil, err
 		if s.machine.State() == phases.Closing || errors.Is(err, websocket.ErrReadLimit) {
 			s.machine.Fail(now, &Error{Reason: CorruptOutput, Cause: "a message from the node is over the limit of 128 KiB", Hint: hintRerun})
 		}

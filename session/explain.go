@@ -5,10 +5,13 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/aws/smithy-go"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"github.com/ssmd/ssmd/phases"
 	"github.com/ssmd/ssmd/protocol"
@@ -49,7 +52,7 @@ func AsError(err error) *Error {
 	case errors.Is(err, phases.ErrTooLarge):
 		e.Reason, e.Hint = CommandTooLarge, "send a long script through stdin instead"
 	case errors.Is(err, phases.ErrNoTerminal):
-		e.Reason, e.Hint = Unsupported, "a terminal needs Python 3.6 or later on the node; leave out -t"
+		e.Reason, e.Hint = Unsupported, "a terminal, whether for -t or for sudo, needs Python 3.6 or later on the node"
 	case errors.Is(err, phases.ErrNotOnWindows):
 		e.Reason, e.Hint = Unsupported, "leave out -t and --user"
 	case errors.Is(err, protocol.ErrNotAShell):
@@ -70,6 +73,12 @@ func (id *Identity) Explain(action, resource string, err error) *Error {
 	}
 	who, region := id.config.Label, id.config.AWS.Region
 	answer, answered := errors.AsType[smithy.APIError](err)
+	if isBareDenial(err) {
+		return &Error{
+			Reason: AccessDenied, Cause: fmt.Sprintf("%s is denied %s on %s with a 403 that has no AWS error code", who, action, resource),
+			Hint: "look at the rules of any proxy, and at the policy of the VPC endpoint", wrapped: err,
+		}
+	}
 	if !answered {
 		return unreachable(AWSUnreachable, action, err)
 	}
@@ -84,6 +93,9 @@ func (id *Identity) Explain(action, resource string, err error) *Error {
 		e.Reason = AccessDenied
 		e.Cause = fmt.Sprintf("%s is denied %s on %s; AWS says: %s", who, action, resource, message)
 		e.Hint = "allow " + action + " in the identity's IAM policy"
+		if action == "ssm:ResumeSession" || action == "ssm:TerminateSession" {
+			e.Hint += ", by the session's tag as deploy/iam/caller.json does"
+		}
 	case "UnrecognizedClient", "InvalidClientTokenId", "InvalidSignature", "SignatureDoesNotMatch", "ExpiredToken", "IncompleteSignature":
 		e.Reason = CredentialsRejected
 		e.Cause = fmt.Sprintf("AWS rejects the credentials of %s: %s", who, message)
@@ -98,6 +110,19 @@ func (id *Identity) Explain(action, resource string, err error) *Error {
 		e.Reason, e.Cause, e.Hint = SessionLost, "the session ended while its connection was down", hintRerun
 	}
 	return e
+}
+
+// isBareDenial reports a 403 from something on the way to AWS.
+func isBareDenial(err error) bool {
+	if response, ok := errors.AsType[*smithyhttp.ResponseError](err); ok && response.HTTPStatusCode() == http.StatusForbidden {
+		answer, answered := errors.AsType[smithy.APIError](err)
+		return !answered || slices.Contains([]string{"", "UnknownError", "Forbidden"}, answer.ErrorCode())
+	}
+	// A proxy's answer to CONNECT reaches us only as its status text.
+	for errors.Unwrap(err) != nil {
+		err = errors.Unwrap(err)
+	}
+	return err.Error() == http.StatusText(http.StatusForbidden)
 }
 
 func unreachable(reason Reason, what string, err error) *Error {

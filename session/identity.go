@@ -30,6 +30,8 @@ type Identity struct {
 	ssm    func() *ssm.Client
 	kms    func() *kms.Client
 	arn    atomic.Pointer[string]
+
+	toldOfDenial atomic.Bool // of TerminateSession
 }
 
 // NewIdentity makes no call.

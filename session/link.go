@@ -57,6 +57,8 @@ func (s *session) dial(t ticket) (*link, *Error) {
 			}
 		}
 		return nil, &Error{Reason: WebsocketFailed, Cause: fmt.Sprintf("the websocket was refused with %q", said), Hint: "check that any proxy passes websockets"}
+	case err != nil && isBareDenial(err):
+		return nil, id.Explain("ssmmessages:OpenDataChannel", "session "+s.id, err)
 	case err != nil:
 		return nil, unreachable(WebsocketFailed, "the websocket to ssmmessages", err)
 	}

@@ -18,6 +18,9 @@ type Process struct {
 	op      *phases.Op
 	info    Info
 	release func()
+	grace   time.Duration
+	// rehearsed gives up the session that a Rehearsal has kept.
+	rehearsed func()
 
 	// Under the session's lock.
 	changed   sync.Cond
@@ -62,7 +65,7 @@ func (s *session) begin(ctx context.Context, request *Request, command Command, 
 		return nil, s.describe(err, phases.Queued)
 	}
 
-	p := &Process{s: s, op: op, release: release, info: s.infoLocked()}
+	p := &Process{s: s, op: op, release: release, grace: command.Grace, info: s.infoLocked()}
 	p.changed.L = &s.mu
 	s.processes[op], s.used = p, true
 	if request.NoStdin {
@@ -129,7 +132,7 @@ func (p *Process) cancel(cause error) {
 		}
 		p.cancelled = p.s.describe(cause, p.op.State())
 		p.op.Cancel(now)
-		p.stops = append(p.stops, time.AfterFunc(cancelGrace, func() {
+		p.stops = append(p.stops, time.AfterFunc(p.grace+cancelGrace, func() {
 			p.s.update(func(time.Time) {
 				p.gaveUp = true
 				p.changed.Broadcast()
@@ -200,6 +203,7 @@ func (p *Process) Wait(stdout, stderr io.Writer) (Exit, error) {
 		}
 		if _, err := writers[stream].Write(buffer[:n]); err != nil {
 			p.cancel(context.Canceled)
+			go p.discardOutput() // or the command could not use its grace
 			return Exit{}, err
 		}
 	}
@@ -210,6 +214,8 @@ func (p *Process) Wait(stdout, stderr io.Writer) (Exit, error) {
 	}
 	return Exit{}, p.failure()
 }
+
+func (p *Process) discardOutput() { _, _ = p.Wait(io.Discard, io.Discard) }
 
 var outputBuffers = sync.Pool{New: func() any { return new([64 << 10]byte) }}
 

@@ -57,6 +57,8 @@ type Request struct {
 	MaxSessions int
 	// Fresh asks for a new session, which is closed afterwards.
 	Fresh bool
+	// Rehearsal keeps a Fresh session after its command, for Process.Rehearse.
+	Rehearsal bool
 	// OnSession is called before the command is sent to a session; an error stops that.
 	OnSession func(Info) error
 }

@@ -5,9 +5,11 @@ import (
 	"crypto/rand"
 	"encoding/hex"
 	"errors"
+	"fmt"
 	"sync"
 	"time"
 
+	"github.com/gorilla/websocket"
 	"go.uber.org/zap"
 
 	"github.com/ssmd/ssmd/phases"
@@ -40,9 +42,12 @@ type session struct {
 	used      bool
 
 	awaitingQuota bool
-	quotaWaited   time.Duration
-	setback       *Error // the latest failure that is being retried
-	shortLinks    int    // in a row; touched only by the websocket's reader
+	excused       time.Duration // spent waiting for quota, or paused
+	nextBeat      time.Time     // zero while idle
+	dropped       error         // what ended the last websocket, until there is another
+	terminateErr  error         // valid once done is closed
+	setback       *Error        // the latest failure that is being retried
+	shortLinks    int           // in a row; touched only by the websocket's reader
 	sawMalformed  bool
 }
 
@@ -78,7 +83,7 @@ func (s *session) run() {
 	})
 	s.tasks.Wait()
 	if s.id != "" {
-		_ = s.pool.terminate(s.request.Identity, s.id, s.gap) // it logs its failure
+		s.terminateErr = s.pool.terminate(s.request.Identity, s.id, s.gap)
 	}
 }
 
@@ -131,7 +136,7 @@ func (s *session) awaitQuota(ctx context.Context, quotas ...*quota) (err error) 
 		err = errors.Join(err, q.wait(ctx))
 	}
 	s.update(func(now time.Time) {
-		s.awaitingQuota, s.quotaWaited = false, s.quotaWaited+now.Sub(began)
+		s.awaitingQuota, s.excused = false, s.excused+now.Sub(began)
 		s.machine.Excuse(now, false)
 	})
 	return err
@@ -181,6 +186,9 @@ func (s *session) describe(err error, state phases.State) *Error {
 		if e.Hint == hintRerun {
 			e.Hint = hintAgent
 		}
+	}
+	if closed, ok := errors.AsType[*websocket.CloseError](s.dropped); ok && (e.Reason == SessionLost || e.Reason == NodeSilent) {
+		e.Cause += fmt.Sprintf("; the websocket had closed with code %d, %q", closed.Code, closed.Text)
 	}
 	if e.Reason == RunnerDied {
 		e.LastOutput = s.machine.LastOutput()

@@ -75,12 +75,19 @@ func (p *Pool) attempt(ctx context.Context, request *Request, command Command) (
 			return nil, err
 		}
 	}
-	process, err := l.entry.session.begin(ctx, request, command, l.dense, func() { p.release(l) })
+	release := func() { p.release(l) }
+	onFinish := release
+	if request.Rehearsal {
+		onFinish = func() {}
+	}
+	process, err := l.entry.session.begin(ctx, request, command, l.dense, onFinish)
 	if err != nil {
 		p.sessionChanged(l.entry) // now, or the next attempt could get the same dead session
-		p.release(l)
+		release()
+		return nil, err
 	}
-	return process, err
+	process.rehearsed = release
+	return process, nil
 }
 
 // waiter is a request in a node's queue.
@@ -179,8 +186,9 @@ func (p *Pool) giveUp(n *node, w *waiter, cause error) time.Duration {
 func (s *session) overdue(since time.Time, limit time.Duration, cause error) (*Error, time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.notePause(time.Now())
 	state := s.machine.State()
-	switch left := time.Until(since.Add(limit + s.quotaWaited)); {
+	switch left := time.Until(since.Add(limit + s.excused)); {
 	case cause != nil:
 	case s.awaitingQuota:
 		return nil, min(limit, time.Second)

@@ -23,7 +23,7 @@ type execOptions struct {
 	common
 	fleet             fleetOptions
 	words             []string
-	timeout           time.Duration
+	timeout, grace    time.Duration
 	env               []string
 	dir, user         string
 	noStdin, terminal bool
@@ -60,12 +60,16 @@ func newExecCommand(run func(*execOptions) error) *cobra.Command {
 			if err := o.fleet.validate(cmd, o.route.Target); err != nil {
 				return err
 			}
+			if cmd.Flags().Changed("grace") {
+				o.grace = max(o.grace, time.Millisecond) // to the API, zero means the default
+			}
 			return run(&o)
 		},
 	}
 	flags := cmd.Flags()
 	flags.SetInterspersed(false)
 	flags.Var((*durationFlag)(&o.timeout), "timeout", "cancel the command after this long")
+	flags.Var((*durationFlag)(&o.grace), "grace", "give a cancelled command this long between SIGTERM and SIGKILL (default 300ms)")
 	flags.StringArrayVar(&o.env, "env", nil, "set `NAME=value`, or pass on the local NAME; may be repeated")
 	flags.StringVar(&o.dir, "cwd", "", "run in this `folder`")
 	flags.StringVar(&o.user, "user", "", "run as this user, through sudo")
@@ -123,7 +127,7 @@ func (o *execOptions) command(ctx context.Context, c *client.Client, target stri
 		cmd = c.Shell(ctx, o.route, o.words[0])
 	}
 	cmd.Route.Target, cmd.Env, cmd.Dir, cmd.User, cmd.Timeout = target, o.env, o.dir, o.user, o.timeout
-	cmd.SideTerminal, cmd.Login, cmd.Dense = o.sideTerminal, o.likeSSH, o.dense
+	cmd.SideTerminal, cmd.Login, cmd.Dense, cmd.Grace = o.sideTerminal, o.likeSSH, o.dense, o.grace
 	return cmd
 }
 

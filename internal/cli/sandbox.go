@@ -44,7 +44,7 @@ func sandboxCommand() *cobra.Command {
 	flags := cmd.Flags()
 	flags.SetInterspersed(false)
 	flags.SortFlags = false
-	flags.StringArrayVar(&o.specs, "node", nil, "add a node: `ID[,kms][,no-python][,version=V][,shell=PROGRAM][,tag:Key=Value]`")
+	flags.StringArrayVar(&o.specs, "node", nil, "add a node: `ID[,kms][,hardened][,no-python][,version=V][,shell=PROGRAM][,tag:Key=Value]`")
 	flags.IntVar(&o.fleet, "fleet", 0, "add this many nodes, fleet-1 and so on, with the tag Env=fleet")
 	flags.Var((*durationFlag)(&o.config.RoundTrip), "rtt", "add this round trip between client and nodes")
 	flags.StringVar(&o.profile, "shell-profile", "", "type this `text` into each new session")
@@ -71,6 +71,8 @@ func parseNode(spec string) (sandbox.Node, error) {
 		switch name, value, hasValue := strings.Cut(word, "="); {
 		case word == "kms":
 			node.KMS = true
+		case word == "hardened":
+			node = sandbox.Harden(node)
 		case word == "no-python":
 			node.Without = []string{"python"}
 		case name == "version" && hasValue:
@@ -80,7 +82,7 @@ func parseNode(spec string) (sandbox.Node, error) {
 		case strings.HasPrefix(name, "tag:") && hasValue:
 			node.Tags[strings.TrimPrefix(name, "tag:")] = value
 		default:
-			return node, fmt.Errorf("--node %q: %q is not kms, no-python, version=V, shell=PROGRAM or tag:Key=Value", spec, word)
+			return node, fmt.Errorf("--node %q: %q is not kms, hardened, no-python, version=V, shell=PROGRAM or tag:Key=Value", spec, word)
 		}
 	}
 	return node, nil
@@ -104,7 +106,9 @@ func (o *sandboxOptions) complete() error {
 	}
 	for i := range nodes {
 		if node := &nodes[i]; !node.Windows {
-			if node.Profile, node.Isolated = o.profile, o.isolated; node.Version == "" {
+			node.Profile += o.profile
+			node.Isolated = node.Isolated || o.isolated
+			if node.Version == "" {
 				node.RealAgent = o.agent
 			}
 		}

@@ -171,7 +171,7 @@ func TestDoctorNamesTheFirstFailureAndSkipsWhatItMayNotCheck(t *testing.T) {
 	verdicts := func() string { return u.Run(`ssmd doctor node 2>err | awk 'NR > 1 { printf "%s:%s ", $1, $2 }'`) }
 	u.Refuse(sandbox.Refusal{Action: "DescribeInstanceInformation", Code: sandbox.AccessDenied})
 	const start = "credentials:ok identity:ok region:ok agent:skipped start-session:ok websocket:ok first-frame:ok "
-	equal(t, "verdicts", verdicts(), start+"kms:ok shell:ok runner:ok command:ok ")
+	equal(t, "verdicts", verdicts(), start+"kms:ok shell:ok runner:ok command:ok resume:ok terminate:ok ")
 	u.Refuse(sandbox.Refusal{Action: "GenerateDataKey", Code: sandbox.AccessDenied})
 	equal(t, "verdicts", verdicts(), start+"kms:failed ")
 	contains(t, read(u.Home+"/err"), "hint: allow kms:GenerateDataKey")

@@ -20,6 +20,16 @@ const sessionUser = "ssm-user"
 //go:embed machine.sh
 var machineScript string
 
+//go:embed hardened.sh
+var hardenedScript string
+
+// Harden makes a node one that is built to a security baseline. Its Setup runs after that.
+func Harden(node Node) Node {
+	node.Isolated, node.Setup = true, hardenedScript+node.Setup
+	node.Profile = "exec bash -l\n" + node.Profile
+	return node
+}
+
 // machine is a mount namespace in which the system's folders are private
 // copies, so that users and sudo rules can be changed without harm.
 type machine struct {

@@ -1,5 +1,5 @@
-# Runs one command in its own PowerShell. It follows the assignments of $_line,
-# or of $_program and $_arguments, and of $_env and $_dir.
+# Runs one command in its own PowerShell: $_line, or $_program and $_arguments, with
+# $_env and $_dir. Arguments and variables go through no cmdlet, whose parameters can be logged.
 $ProgressPreference = 'SilentlyContinue'
 $OutputEncoding = New-Object Text.UTF8Encoding $false
 try { [Console]::OutputEncoding = $OutputEncoding; [Console]::InputEncoding = $OutputEncoding } catch {}
@@ -14,8 +14,8 @@ if ($_dir) {
 if ($_program) {
     $_found = @(Get-Command -CommandType Application -Name ([WildcardPattern]::Escape($_program)) -ErrorAction Ignore)
     if (-not $_found) { _fail "${_program}: not found" 127 }
-    $_start = New-Object Diagnostics.ProcessStartInfo $_found[0].Path, $_arguments
-    $_start.UseShellExecute = $false
+    $_start = New-Object Diagnostics.ProcessStartInfo $_found[0].Path
+    $_start.Arguments, $_start.UseShellExecute = $_arguments, $false
     try { $_child = [Diagnostics.Process]::Start($_start) } catch { _fail "$_" 126 }
     $_child.WaitForExit()
     exit $_child.ExitCode

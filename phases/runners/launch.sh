@@ -2,6 +2,9 @@
 # Runs in the loader, with the nonce in $0 and a runner's source in $_source.
 # The runner is a child, so that the loader is left to report its end.
 
+# The agent sets neither, or leaves its own.
+if _name=$(id -un 2>/dev/null); then export USER="$_name" LOGNAME="$_name"; fi
+
 _ended() {
 	_status=$?
 	if [ "$_status" = 0 ]; then
@@ -22,7 +25,7 @@ _launch_python() {
 		# Python may rewrite LC_CTYPE as it starts; commands get the original.
 		_SSMD=$_source "$_python" -I -S -c \
 			'import os,zlib,binascii;exec(zlib.decompress(binascii.a2b_base64(os.environ.pop("_SSMD")),-15))' \
-			"$0" "${LC_CTYPE+=$LC_CTYPE}"
+			"$0" "${LC_CTYPE+=$LC_CTYPE}" "$_idle"
 		_ended
 	done
 	echo "~$0 N 0 no Python 3.6 or later"

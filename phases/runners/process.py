@@ -1,85 +1,21 @@
-"""Commands and their process groups. It goes before runner.py."""
+"""Commands and their streams. It goes between groups.py and runner.py."""
 
 import fcntl
 import os
-import signal
 import struct
 import subprocess
 import termios
-import time
 import zlib
 
 TYPE_CHECKING = False  # importing typing would slow every session's start
 if TYPE_CHECKING:
     from typing import Dict, List, Optional, Set
 
-KILL_DELAY = 0.3
+    from groups import signal_group
+
 SMALL_READ, LARGE_READ = 16384, 65536
 # Linux limits one environment string to 128 KiB.
 ENV_CHUNK = 120000
-
-
-def other_owners(group: int) -> "Set[str]":
-    """Name, as sudo does, the users whose processes in a group we may not signal."""
-    owners = set()
-    for pid in filter(str.isdigit, os.listdir("/proc")):
-        try:
-            if os.getpgid(int(pid)) == group:
-                try:
-                    os.kill(int(pid), 0)
-                except PermissionError:
-                    with open("/proc/%s/status" % pid, "rb") as status:
-                        owners.add("#%d" % int(status.read().split(b"\nUid:")[1].split()[0]))
-        except OSError:
-            pass
-    return owners
-
-
-def signal_group(group: int, named: str, name: str) -> None:
-    """Signal a process group, and through sudo the part that runs as the named user, or that a sudo inside it left."""
-    try:
-        users = {named} - {"-"}
-        if not users and name == "KILL":
-            users = other_owners(group)
-        for user in users:
-            script = "trap : $0; kill -s $0 -- -$1"
-            null = subprocess.DEVNULL
-            argv = ["sudo", "-n", "-u", user, "sh", "-c", script, name, str(group)]
-            subprocess.Popen(argv, stdin=null, stdout=null, stderr=null, start_new_session=True)
-    except OSError:
-        pass
-    try:
-        os.killpg(group, getattr(signal, "SIG" + name))
-    except OSError:
-        pass
-
-
-def start_watcher() -> int:
-    """Fork a process that ends unfinished commands however the runner dies.
-
-    It reads lines "GROUP USER" and, to forget a group, "GROUP".
-    """
-    reader, writer = os.pipe()
-    if os.fork():
-        os.close(reader)
-        return writer
-    try:
-        os.setsid()
-        for fd in (writer, 0, 1, 2):
-            os.close(fd)
-        groups: Dict[int, str] = {}
-        for line in os.fdopen(reader):
-            words = line.split()
-            if len(words) == 2:
-                groups[int(words[0])] = words[1]
-            else:
-                groups.pop(int(words[0]), None)
-        for name, pause in (("TERM", KILL_DELAY), ("KILL", 0)):
-            for group, user in groups.items():
-                signal_group(group, user, name)
-            time.sleep(pause if groups else 0)
-    finally:
-        os._exit(0)
 
 
 class Output:
@@ -134,6 +70,9 @@ class Operation:
         self.number = number
         self.text = b""
         self.user = "-"
+        self.grace = 0.0
+        self.groups: List[int] = []
+        self.signals: Set[str] = set()
         self.process: Optional[subprocess.Popen[bytes]] = None
         self.exited = False
         self.cancelled = False
@@ -190,6 +129,10 @@ class Operation:
             return
         for readers, writers in ((theirs, ours), (ours, theirs), (ours, theirs)):
             reader, writer = os.pipe()
+            try:  # so that another user's command can open it by name; nobody else can reach it
+                os.fchmod(reader, 0o777)
+            except OSError:
+                pass
             readers.append(reader)
             writers.append(writer)
 
@@ -210,8 +153,20 @@ class Operation:
         return self.exited and not self.outputs
 
     def send_signal(self, name: str) -> None:
-        if self.process:
-            signal_group(self.process.pid, self.user, name)
+        self.signals.add(name)
+        if self.groups:
+            signal_group(self.groups[-1], self.user, name, self.is_terminal)
+
+    def inner_group(self, stderr: bytes, nonce: bytes) -> int:
+        """Behind a terminal, sudo's child has a process group of its own, which sudo.sh reports first."""
+        if self.side_terminal[0] < 0 or len(self.groups) != 1:
+            return 0
+        words = stderr.partition(b"\x1e%s:%d " % (nonce, self.number))[2].split(None, 2)
+        try:
+            pid = int(words[1])
+            return pid if os.getpgid(pid) == pid else 0
+        except (IndexError, ValueError, OSError):
+            return 0
 
     def status(self) -> "Optional[int]":
         """Return the exit status without reaping, so that the group's id cannot be reused."""

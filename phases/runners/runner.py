@@ -17,12 +17,13 @@ import time
 import tty
 import zlib
 
-TYPE_CHECKING = False  # at run time the three files are one
+TYPE_CHECKING = False  # at run time the files are one
 if TYPE_CHECKING:
     from typing import Dict, List, Optional, Tuple
 
     from chunks import Chunks
-    from process import KILL_DELAY, LARGE_READ, Operation, Output, start_watcher
+    from groups import signal_group, start_watcher
+    from process import LARGE_READ, Operation, Output
 
 # Output queued for the terminal. Kept short so that new operations get a turn.
 BACKLOG = 16384
@@ -93,7 +94,10 @@ class Terminal:
 
 
 class Runner:
-    def __init__(self, nonce: str, lc_ctype: str) -> None:
+    def __init__(self, nonce: str, lc_ctype: str, idle_limit: str) -> None:
+        self.nonce = nonce.encode()
+        # A profile's TMOUT is meant for people.
+        self.terminal_environment = {b"TMOUT": os.fsencode(idle_limit)} if idle_limit else {}
         self.environment = dict(os.environb)
         self.environment.pop(b"LC_CTYPE", None)
         if lc_ctype:
@@ -105,7 +109,7 @@ class Runner:
         for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM):
             signal.signal(number, signal.SIG_DFL)  # commands would inherit one that is ignored
         signal.set_wakeup_fd(wake)
-        self.terminal = Terminal(nonce.encode(), wake)
+        self.terminal = Terminal(self.nonce, wake)
         self.input = b""
         self.operations: Dict[int, Operation] = {}
         self.outputs: List[Output] = []  # the longest unserved comes first
@@ -179,6 +183,9 @@ class Runner:
             self.terminal.say(out.letter.lower(), out.op, b"%d" % out.sent, not self.operations[out.op].finished())
             return
         self.outputs.append(out)
+        if out.letter == b"E":
+            op = self.operations[out.op]
+            self.watch(op, op.inner_group(data, self.nonce))
         packed = out.deflate(data)
         if self.dense:
             encoding, payload = b"y" if packed else b"r", escape(packed or data)
@@ -186,6 +193,13 @@ class Runner:
             encoding, payload = b"z" if packed else b"b", binascii.b2a_base64(packed or data, newline=False)
         self.wire_sent += len(payload)
         self.terminal.say(out.letter, out.op, b"%s %d %s" % (encoding, out.sent, payload))
+
+    def watch(self, op: Operation, group: int) -> None:
+        if group > 1:
+            op.groups.append(group)
+            os.write(self.watcher, b"%d %s %f\n" % (group, op.user.encode(), op.grace))
+            for name in op.signals:
+                signal_group(group, op.user, name, False)
 
     def detach(self, out: Output) -> None:
         """Keep reading a stream that a detached process holds, to spare it SIGPIPE."""
@@ -212,9 +226,9 @@ class Runner:
     def release(self, op: Operation) -> None:
         """Let go of a process group once its operation is confirmed and no kill is pending."""
         if op.process and not op.cancelled and op.number not in self.operations:
-            os.write(self.watcher, b"%d\n" % op.process.pid)
+            os.write(self.watcher, b"".join(b"%d\n" % group for group in op.groups))
             op.process.poll()
-            op.process = None
+            op.process, op.groups = None, []
 
     def read_frames(self) -> None:
         try:
@@ -281,7 +295,11 @@ class Runner:
         elif kind == b"K":
             op.cancelled = True
             op.send_signal("HUP" if op.is_terminal else "TERM")
-            self.kills.append((time.monotonic() + KILL_DELAY, op))
+            self.kills.append((time.monotonic() + op.grace, op))
+            self.kills.sort(key=lambda kill: kill[0])
+        elif kind == b"H" and args[0] in op.outputs:
+            self.outputs.remove(op.outputs[args[0]])
+            os.close(op.outputs.pop(args[0]).fd)
         elif kind == b"M":
             for out in op.outputs.values():
                 out.cut()
@@ -295,14 +313,15 @@ class Runner:
 
     def start(self, op: Operation, args: "List[bytes]") -> None:
         out_limit, err_limit, rows, cols = (int(arg) for arg in args[:4])
-        op.user = args[4].decode()
+        op.user, op.grace = args[4].decode(), float(args[5])
+        environment = {**self.environment, **self.terminal_environment} if rows else self.environment
         try:
-            op.spawn(self.environment, [out_limit, err_limit], rows, cols)
+            op.spawn(environment, [out_limit, err_limit], rows, cols)
         except OSError as error:
             self.terminal.say(b"N", op.number, str(error).encode("ascii", "replace"))
             return
         if op.process:
-            os.write(self.watcher, b"%d %s\n" % (op.process.pid, args[4]))
+            self.watch(op, op.process.pid)
         self.outputs[:0] = op.outputs.values()
         self.terminal.say(b"B", op.number, linger=True)
         if op.is_terminal:
@@ -311,4 +330,4 @@ class Runner:
 
 if __name__ == "__main__":
     tty.setraw(0, termios.TCSANOW)
-    Runner(sys.argv[1], sys.argv[2]).serve()
+    Runner(*sys.argv[1:4]).serve()

@@ -39,6 +39,7 @@ pump() {
 		[ "$_room" -le 46080 ] || _room=46080
 		_lines=$({ dd bs="$_room" count=1 || say Z "$_id" dd failed; } | base64 -w 960) || exit
 		[ -n "$_lines" ] || break
+		[ ! -e "$_fifo.hangup$1" ] || break
 		[ -p "$_fifo.ctl" ] || exec cat 3>&-
 		for _line in $_lines; do
 			_sent=$((_sent + ${#_line} * 3 / 4))
@@ -75,6 +76,11 @@ listen() {
 		'#M')
 			printf %s "$_arg" 1<>"$_fifo.out" 5>&- &
 			printf %s "$_arg" 1<>"$_fifo.err" 5>&- &
+			;;
+		'#H')
+			: >"$_fifo.hangup$_arg"
+			# The pump may be waiting for credit.
+			if [ "$_arg" = O ]; then echo 999999999999999 >&7; else echo 999999999999999 >&8; fi
 			;;
 		'#P') say P "$_op" ;;
 		'#D')
@@ -113,12 +119,12 @@ _watcher='
 			signal "$_order" "$1"
 		done
 		signal TERM "$1"
-		sleep 0.3 || sleep 1
+		sleep "$2" || sleep "$((${2%.*} + 1))"
 		signal KILL "$1"
 	} <&6 &
 ) </dev/null >/dev/null 2>&1
 exec 6<&-
-shift
+shift 2
 '
 
 # attach LETTER END LIMIT FIFO: start a pump, and leave what feeds it on
@@ -143,7 +149,7 @@ run() {
 		attach O o "$1" "$_fifo.out"
 		exec 5>&9
 		attach E e "$2" "$_fifo.err"
-		exec setsid sh -c "${_watcher}eval \"unset $_names;$_text\"" sh "$_user" >&5 2>&9 3>&- 5>&- 9>&-
+		exec setsid sh -c "${_watcher}eval \"unset $_names;$_text\"" sh "$_user" "$_grace" >&5 2>&9 3>&- 5>&- 9>&-
 	)
 	say S "$_id" "$?"
 	exec cat
@@ -155,10 +161,11 @@ forget_text() {
 	_names='' _text='' _chunks=0
 }
 
-# operate OUT_LIMIT ERR_LIMIT ROWS COLS USER
+# operate OUT_LIMIT ERR_LIMIT ROWS COLS USER GRACE. The FIFOs' folder is private;
+# their mode lets another user's command open its streams by name.
 operate() {
-	_fifo=$_dir/op$_id _user=$5
-	mkfifo "$_fifo.out" "$_fifo.err" "$_fifo.outlimit" "$_fifo.errlimit" "$_fifo.ctl" ||
+	_fifo=$_dir/op$_id _user=$5 _grace=$6
+	mkfifo -m 777 "$_fifo.out" "$_fifo.err" "$_fifo.outlimit" "$_fifo.errlimit" "$_fifo.ctl" ||
 		refuse "cannot make FIFOs in $_dir"
 	# shellcheck disable=SC2094
 	exec 5<>"$_fifo.ctl" 6<"$_fifo.ctl" 7<>"$_fifo.outlimit" 8<>"$_fifo.errlimit"

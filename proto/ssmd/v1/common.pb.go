@@ -84,7 +84,10 @@ type Identity struct {
 	Profile string                 `protobuf:"bytes,1,opt,name=profile,proto3" json:"profile,omitempty"`
 	Region  string                 `protobuf:"bytes,2,opt,name=region,proto3" json:"region,omitempty"`
 	// A role to assume on top of the profile's credentials.
-	RoleArn       string `protobuf:"bytes,3,opt,name=role_arn,json=roleArn,proto3" json:"role_arn,omitempty"`
+	RoleArn string `protobuf:"bytes,3,opt,name=role_arn,json=roleArn,proto3" json:"role_arn,omitempty"`
+	// The caller's working directory, for a credential_process with relative
+	// paths. Only a personal daemon heeds it.
+	Directory     []byte `protobuf:"bytes,4,opt,name=directory,proto3" json:"directory,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -140,10 +143,17 @@ func (x *Identity) GetRoleArn() string {
 	return ""
 }
 
+func (x *Identity) GetDirectory() []byte {
+	if x != nil {
+		return x.Directory
+	}
+	return nil
+}
+
 // Route says how to reach a node. Only the target is required.
 type Route struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// A managed node's id, or "name:" and its Name tag.
+	// A managed node's id or ARN, or "name:" and its Name tag.
 	Target   string    `protobuf:"bytes,1,opt,name=target,proto3" json:"target,omitempty"`
 	Identity *Identity `protobuf:"bytes,2,opt,name=identity,proto3" json:"identity,omitempty"`
 	// A session document of type Standard_Stream.
@@ -608,11 +618,12 @@ var File_ssmd_v1_common_proto protoreflect.FileDescriptor
 
 const file_ssmd_v1_common_proto_rawDesc = "" +
 	"\n" +
-	"\x14ssmd/v1/common.proto\x12\assmd.v1\x1a\x1egoogle/protobuf/duration.proto\"W\n" +
+	"\x14ssmd/v1/common.proto\x12\assmd.v1\x1a\x1egoogle/protobuf/duration.proto\"u\n" +
 	"\bIdentity\x12\x18\n" +
 	"\aprofile\x18\x01 \x01(\tR\aprofile\x12\x16\n" +
 	"\x06region\x18\x02 \x01(\tR\x06region\x12\x19\n" +
-	"\brole_arn\x18\x03 \x01(\tR\aroleArn\"\x9e\x02\n" +
+	"\brole_arn\x18\x03 \x01(\tR\aroleArn\x12\x1c\n" +
+	"\tdirectory\x18\x04 \x01(\fR\tdirectory\"\x9e\x02\n" +
 	"\x05Route\x12\x16\n" +
 	"\x06target\x18\x01 \x01(\tR\x06target\x12-\n" +
 	"\bidentity\x18\x02 \x01(\v2\x11.ssmd.v1.IdentityR\bidentity\x12\x1a\n" +

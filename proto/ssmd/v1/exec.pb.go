@@ -43,7 +43,10 @@ type Command struct {
 	Login bool `protobuf:"varint,8,opt,name=login,proto3" json:"login,omitempty"`
 	// Gives the command a /dev/tty that nobody reads, for sudo's requiretty. Its
 	// streams stay exact.
-	SideTerminal  bool `protobuf:"varint,9,opt,name=side_terminal,json=sideTerminal,proto3" json:"side_terminal,omitempty"`
+	SideTerminal bool `protobuf:"varint,9,opt,name=side_terminal,json=sideTerminal,proto3" json:"side_terminal,omitempty"`
+	// The time between a cancel's SIGTERM and its SIGKILL, of at most an hour. If
+	// set, output goes on meanwhile. 300 ms if unset.
+	Grace         *durationpb.Duration `protobuf:"bytes,10,opt,name=grace,proto3" json:"grace,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -139,6 +142,13 @@ func (x *Command) GetSideTerminal() bool {
 		return x.SideTerminal
 	}
 	return false
+}
+
+func (x *Command) GetGrace() *durationpb.Duration {
+	if x != nil {
+		return x.Grace
+	}
+	return nil
 }
 
 // Exit is how a command ended by itself.
@@ -762,7 +772,7 @@ var File_ssmd_v1_exec_proto protoreflect.FileDescriptor
 
 const file_ssmd_v1_exec_proto_rawDesc = "" +
 	"\n" +
-	"\x12ssmd/v1/exec.proto\x12\assmd.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x14ssmd/v1/common.proto\"\x82\x02\n" +
+	"\x12ssmd/v1/exec.proto\x12\assmd.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x14ssmd/v1/common.proto\"\xb3\x02\n" +
 	"\aCommand\x12\x17\n" +
 	"\x04line\x18\x01 \x01(\tB\x03\x80\x01\x01R\x04line\x12\x17\n" +
 	"\x04argv\x18\x02 \x03(\tB\x03\x80\x01\x01R\x04argv\x12\x15\n" +
@@ -772,7 +782,9 @@ const file_ssmd_v1_exec_proto_rawDesc = "" +
 	"\atimeout\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12\x18\n" +
 	"\aescaped\x18\a \x01(\bR\aescaped\x12\x14\n" +
 	"\x05login\x18\b \x01(\bR\x05login\x12#\n" +
-	"\rside_terminal\x18\t \x01(\bR\fsideTerminal\"6\n" +
+	"\rside_terminal\x18\t \x01(\bR\fsideTerminal\x12/\n" +
+	"\x05grace\x18\n" +
+	" \x01(\v2\x19.google.protobuf.DurationR\x05grace\"6\n" +
 	"\x04Exit\x12\x16\n" +
 	"\x06status\x18\x01 \x01(\x03R\x06status\x12\x16\n" +
 	"\x06signal\x18\x02 \x01(\rR\x06signal\"6\n" +
@@ -846,21 +858,22 @@ var file_ssmd_v1_exec_proto_goTypes = []any{
 }
 var file_ssmd_v1_exec_proto_depIdxs = []int32{
 	8,  // 0: ssmd.v1.Command.timeout:type_name -> google.protobuf.Duration
-	4,  // 1: ssmd.v1.ExecRequest.start:type_name -> ssmd.v1.ExecStart
-	2,  // 2: ssmd.v1.ExecRequest.resize:type_name -> ssmd.v1.TerminalSize
-	9,  // 3: ssmd.v1.ExecStart.route:type_name -> ssmd.v1.Route
-	0,  // 4: ssmd.v1.ExecStart.command:type_name -> ssmd.v1.Command
-	2,  // 5: ssmd.v1.ExecStart.terminal:type_name -> ssmd.v1.TerminalSize
-	10, // 6: ssmd.v1.ExecResponse.started:type_name -> ssmd.v1.Session
-	1,  // 7: ssmd.v1.ExecResponse.exit:type_name -> ssmd.v1.Exit
-	9,  // 8: ssmd.v1.RunRequest.route:type_name -> ssmd.v1.Route
-	0,  // 9: ssmd.v1.RunRequest.command:type_name -> ssmd.v1.Command
-	1,  // 10: ssmd.v1.RunResponse.exit:type_name -> ssmd.v1.Exit
-	11, // [11:11] is the sub-list for method output_type
-	11, // [11:11] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	8,  // 1: ssmd.v1.Command.grace:type_name -> google.protobuf.Duration
+	4,  // 2: ssmd.v1.ExecRequest.start:type_name -> ssmd.v1.ExecStart
+	2,  // 3: ssmd.v1.ExecRequest.resize:type_name -> ssmd.v1.TerminalSize
+	9,  // 4: ssmd.v1.ExecStart.route:type_name -> ssmd.v1.Route
+	0,  // 5: ssmd.v1.ExecStart.command:type_name -> ssmd.v1.Command
+	2,  // 6: ssmd.v1.ExecStart.terminal:type_name -> ssmd.v1.TerminalSize
+	10, // 7: ssmd.v1.ExecResponse.started:type_name -> ssmd.v1.Session
+	1,  // 8: ssmd.v1.ExecResponse.exit:type_name -> ssmd.v1.Exit
+	9,  // 9: ssmd.v1.RunRequest.route:type_name -> ssmd.v1.Route
+	0,  // 10: ssmd.v1.RunRequest.command:type_name -> ssmd.v1.Command
+	1,  // 11: ssmd.v1.RunResponse.exit:type_name -> ssmd.v1.Exit
+	12, // [12:12] is the sub-list for method output_type
+	12, // [12:12] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_ssmd_v1_exec_proto_init() }

@@ -1,0 +1,131 @@
+"""Signals to commands' process groups, whoever owns them. It goes first."""
+
+import fcntl
+import os
+import signal
+import subprocess
+import termios
+import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Dict, Iterable, Set, Tuple
+
+MAX_HIDDEN_PIDS = 100000
+
+
+def candidate_pids(group: int) -> "Iterable[int]":
+    """With hidepid, /proc does not list other users' processes. A group's are younger than its leader."""
+    if os.path.exists("/proc/1"):
+        return map(int, filter(str.isdigit, os.listdir("/proc")))
+    with open("/proc/loadavg") as load:
+        latest = int(load.read().split()[-1])
+    end = group + MAX_HIDDEN_PIDS
+    return range(group, min(latest + 1, end)) if latest >= group else [*range(group, end), *range(2, min(latest + 1, MAX_HIDDEN_PIDS))]
+
+
+def owner(pid: int) -> str:
+    try:
+        with open("/proc/%d/status" % pid, "rb") as status:
+            return "#%d" % int(status.read().split(b"\nUid:")[1].split()[0])
+    except OSError:
+        return "#0"
+
+
+def other_owners(group: int) -> "Set[str]":
+    """Name, as sudo does, the users whose processes in a group we may not signal."""
+    owners = set()
+    for pid in candidate_pids(group):
+        try:
+            if os.getpgid(pid) == group:
+                try:
+                    os.kill(pid, 0)
+                except PermissionError:
+                    owners.add(owner(pid))
+        except OSError:
+            pass
+    return owners
+
+
+def signal_as(user: str, group: int, name: str) -> None:
+    """This sudo holds both ends of a terminal of its own, for requiretty."""
+    argv = ["sudo", "-n", "-u", user, "sh", "-c", "trap : $0; kill -s $0 -- -$1", name, str(group)]
+    null, ends = subprocess.DEVNULL, os.openpty()
+
+    def adopt() -> None:
+        fcntl.ioctl(ends[1], termios.TIOCSCTTY, 0)
+
+    try:
+        subprocess.Popen(argv, stdin=null, stdout=null, stderr=null, start_new_session=True, preexec_fn=adopt, pass_fds=ends)
+    finally:
+        for fd in ends:
+            os.close(fd)
+
+
+def signal_group(group: int, named: str, name: str, on_terminal: bool) -> None:
+    """Signal a process group, and through sudo the part that runs as the named user, or that a sudo inside it left.
+
+    On a terminal the group may hold only sudo itself, whose end hangs up the command.
+    """
+    try:
+        users = {named} - {"-"}
+        for user in users:
+            signal_as(user, group, name)
+        if name == "KILL" and (on_terminal or not users):
+            for user in other_owners(group):
+                signal_as(user, group, name)
+    except (OSError, subprocess.SubprocessError):
+        pass
+    try:
+        os.killpg(group, getattr(signal, "SIG" + name))
+    except OSError:
+        pass
+
+
+def group_exists(group: int) -> bool:
+    try:
+        os.killpg(group, 0)
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return True
+
+
+def end_groups(groups: "Dict[int, Tuple[str, float]]") -> None:
+    began = time.monotonic()
+    for group, (user, _) in groups.items():
+        signal_group(group, user, "TERM", False)
+    while groups:
+        time.sleep(0.05)
+        for group, (user, grace) in list(groups.items()):
+            if not group_exists(group):
+                del groups[group]
+            elif time.monotonic() - began >= grace:
+                signal_group(group, user, "KILL", False)
+                del groups[group]
+
+
+def start_watcher() -> int:
+    """Fork a process that ends unfinished commands however the runner dies.
+
+    It reads lines "GROUP USER GRACE" and, to forget a group, "GROUP".
+    """
+    reader, writer = os.pipe()
+    if os.fork():
+        os.close(reader)
+        return writer
+    try:
+        os.setsid()
+        os.close(writer)
+        null = os.open(os.devnull, os.O_RDWR)
+        for fd in (0, 1, 2):
+            os.dup2(null, fd)
+        groups: Dict[int, Tuple[str, float]] = {}
+        for line in os.fdopen(reader):
+            words = line.split()
+            if len(words) == 3:
+                groups[int(words[0])] = words[1], float(words[2])
+            else:
+                groups.pop(int(words[0]), None)
+        end_groups(groups)
+    finally:
+        os._exit(0)

@@ -1,0 +1,201 @@
+package phases
+
+import (
+	"bytes"
+	_ "embed"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+//go:embed runners/sudo.sh
+var sudoSource string
+
+// readScript runs a script that arrives as the next line of stdin. sudo
+// clears the environment, and its arguments are logged and show in ps.
+const readScript = "_n='\n'; IFS= read -r _l && eval \"eval $_l\""
+
+// leaveTerminal runs the next line without the terminal that was only for sudo.
+// The shell that stays behind must not report its child's signal.
+var leaveTerminal = "exec 4>&2 2>/dev/null; (exec setsid sh -c " + Quote(readScript) + " 2>&4 4>&-); exit"
+
+// maxSudoText bounds what is held back of sudo's own messages.
+const maxSudoText = 8 << 10
+
+var errRequireTTY = fmt.Errorf("sudo on the node is set to requiretty, and %w", ErrNoTerminal)
+
+func sudoLine(user, script string) string {
+	return fmt.Sprintf("exec sudo -n -H -u %s -- sh -c %s", Quote(user), Quote(script))
+}
+
+type sudoStage int
+
+const (
+	sudoPassed   sudoStage = iota // there is no sudo, or no more to hear from sudo.sh
+	sudoDeciding                  // the command has not started
+	sudoRelaying                  // it runs, and sudo copies its streams
+	sudoFlushing                  // it has exited, and its stdout is on the way
+)
+
+// sudoState follows a command that runs through sudo.sh, which reports on stderr.
+type sudoState struct {
+	stage  sudoStage
+	held   []byte // of stderr: sudo's own words, or what may be the start of a report
+	status int64
+
+	// For another attempt, if sudo refuses this one for lack of a terminal.
+	command *Command
+	stdin   []byte
+	signals []string
+}
+
+// runAs makes the operation run a script as c.User.
+func (op *Op) runAs(c Command, script string) {
+	m := op.m
+	op.user = c.User
+	if c.Terminal != nil { // it would echo a script on stdin, and cut it short
+		op.text = sudoLine(c.User, script)
+		return
+	}
+	op.text, op.sudo = sudoLine(c.User, readScript), sudoState{stage: sudoDeciding}
+	lines := []string{
+		fmt.Sprintf("_tag=%s _read=%s\n%s", op.tag(), Quote(readScript), strings.Join(codeLines(sudoSource), "\n")),
+		"unset _n _l; " + script,
+	}
+	switch {
+	case c.SideTerminal:
+	case m.node.Runner == Sh:
+		op.text = "chmod 777 /dev/fd/0 2>/dev/null; " + op.text // as its FIFOs are already
+	case slices.Contains(m.requireTTY, c.User):
+		op.size.Cols = 1
+		lines = slices.Insert(lines, 0, leaveTerminal)
+	default:
+		op.sudo.command = &c
+	}
+	for _, line := range lines {
+		op.stdin.preamble = append(op.stdin.preamble, quoteOnOneLine(line)+"\n"...)
+	}
+}
+
+// takeReports returns the part of stderr that is surely not sudo.sh's.
+func (op *Op) takeReports(data []byte) (passed []byte) {
+	s, mark := &op.sudo, []byte("\x1e"+op.tag()+" ")
+	s.held = append(s.held, data...)
+	for s.stage == sudoDeciding || s.stage == sudoRelaying {
+		before, rest, found := bytes.Cut(s.held, mark)
+		report, after, whole := bytes.Cut(rest, []byte{'\n'})
+		if !whole {
+			sure := len(before)
+			if !found {
+				sure -= partialSuffix(before, mark)
+			}
+			if s.stage == sudoDeciding && sure < maxSudoText {
+				sure = 0
+			}
+			passed, s.held = append(passed, s.held[:sure]...), bytes.Clone(s.held[sure:])
+			return passed
+		}
+		passed = append(passed, before...)
+		if !op.onReport(string(report)) {
+			passed = append(passed, s.held[len(before):len(s.held)-len(after)]...)
+		}
+		s.held = after
+	}
+	if s.stage == sudoPassed {
+		passed = append(passed, s.held...)
+	}
+	s.held = nil
+	return passed
+}
+
+// onReport returns false for a line that only looks like the next report.
+func (op *Op) onReport(report string) bool {
+	s := &op.sudo
+	word, text, _ := strings.Cut(report, " ")
+	number, err := strconv.ParseInt(text, 10, 64)
+	switch {
+	case err != nil:
+		return false
+	case s.stage == sudoDeciding && word == "direct":
+		*s = sudoState{stage: sudoPassed, held: s.held}
+	case s.stage == sudoDeciding && word == "relayed":
+		*s = sudoState{stage: sudoRelaying, held: s.held}
+	case s.stage == sudoRelaying && word == "exit":
+		// Only now is stdout searched for its end, which holds back a tail that could stall a dialogue.
+		s.stage, s.status = sudoFlushing, number
+		op.outputs[Stdout].marker, op.outputs[Stderr].ended = op.endMarker(), true
+		op.send(cmdHangUp, "E")
+	default:
+		return false
+	}
+	return true
+}
+
+// onFlushed ends a relayed command once its stdout has reached the marker.
+func (op *Op) onFlushed(now time.Time) {
+	if s := &op.sudo; s.stage == sudoFlushing && op.outputs[Stdout].ended {
+		s.stage = sudoPassed
+		op.send(cmdHangUp, "O")
+		op.onExit(now, s.status)
+	}
+}
+
+var errSudoCut = failure(Corrupt, "sudo ended before the command's output had")
+
+// sudoVerdict judges an operation whose process has ended.
+func (op *Op) sudoVerdict() error {
+	s := &op.sudo
+	switch {
+	case s.stage == sudoPassed || !op.cancelled.IsZero():
+	case s.stage == sudoDeciding && op.outcome.Status == 1 && op.size.Cols == 0 && asksForTTY(s.held):
+		return errRequireTTY
+	case s.stage != sudoDeciding && op.outcome.Status == 0:
+		return errSudoCut
+	}
+	return nil
+}
+
+// asksForTTY relies on the word that sudo's translations have in common.
+func asksForTTY(said []byte) bool {
+	lines := strings.Split(strings.TrimSpace(string(said)), "\n")
+	return slices.ContainsFunc(strings.Fields(strings.ToLower(lines[len(lines)-1])), func(word string) bool {
+		return strings.HasPrefix(word, "tty") || word == "terminal"
+	})
+}
+
+// endSudo acts on the verdict, and reports whether that has ended or restarted the operation.
+func (op *Op) endSudo(now time.Time) bool {
+	err := op.sudoVerdict()
+	if err == nil {
+		return false
+	}
+	op.send(cmdDone)
+	switch {
+	case !errors.Is(err, errRequireTTY):
+		op.finish(now, err)
+	case op.sudo.command != nil:
+		op.retryWithTerminal(now)
+	default:
+		op.sudo.held = nil
+		op.finish(now, err)
+		op.outcome.State = Queued // nothing has run
+	}
+	return true
+}
+
+// retryWithTerminal is safe because the command starts only after sudo.sh's first report.
+func (op *Op) retryWithTerminal(now time.Time) {
+	const remembered = 64
+	m, refused, closed, bulk := op.m, op.sudo, op.stdin.closed, op.stdin.bulk
+	m.requireTTY = append(m.requireTTY[max(0, len(m.requireTTY)-remembered):], op.user)
+	op.prepare(*refused.command)
+	op.stdin.unsent.Write(refused.stdin)
+	op.stdin.closed, op.stdin.bulk = closed, bulk
+	for _, name := range refused.signals {
+		op.send(cmdSignal, name)
+	}
+	op.enter(now, Sent)
+}
