@@ -22,6 +22,8 @@ type call struct {
 	config *Config
 	caller *access.Caller
 	began  time.Time
+	// judgedAs is the method that the policy must allow.
+	judgedAs string
 
 	bytesIn, bytesOut atomic.Int64
 
@@ -35,7 +37,7 @@ type callKey struct{}
 func callOf(ctx context.Context) *call { return ctx.Value(callKey{}).(*call) }
 
 func newCall(ctx context.Context, config *Config, method string) *call {
-	c := &call{config: config, began: time.Now(), entry: audit.Entry{Operation: strings.ToLower(rand.Text()[:16]), Method: method}}
+	c := &call{config: config, began: time.Now(), judgedAs: method, entry: audit.Entry{Operation: strings.ToLower(rand.Text()[:16]), Method: method}}
 	if client, ok := peer.FromContext(ctx); ok && client.Addr.Network() != "unix" {
 		c.entry.Peer = client.Addr.String()
 	}
@@ -52,7 +54,7 @@ func (c *call) authenticate(ctx context.Context) (err error) {
 
 // check asks the policy, for this call's method.
 func (c *call) check(request access.Request) error {
-	request.Method = c.entry.Method
+	request.Method = c.judgedAs
 	if err := c.caller.Check(request); err != nil {
 		return &session.Error{Reason: reasonPolicyDenied, Cause: err.Error(), Hint: "ask whoever runs the daemon"}
 	}

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/ssmd/ssmd/internal/access"
+	"github.com/ssmd/ssmd/internal/nodeid"
 	"github.com/ssmd/ssmd/internal/targets"
 	ssmdv1 "github.com/ssmd/ssmd/proto/ssmd/v1"
 	"github.com/ssmd/ssmd/session"
@@ -61,7 +62,8 @@ func (s *service) diagnose(ctx context.Context, route *ssmdv1.Route, r *report) 
 		r.fail(name, e)
 		return nil
 	}
-	id, err := s.identify(ctx, route.GetIdentity(), &access.Request{})
+	_, region := nodeid.Parse(route.GetTarget())
+	id, err := s.identify(ctx, route.GetIdentity(), region, &access.Request{})
 	if err != nil {
 		return failed("credentials", err)
 	}

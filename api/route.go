@@ -1,12 +1,15 @@
 package api
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/ssmd/ssmd/internal/access"
 	"github.com/ssmd/ssmd/internal/identity"
+	"github.com/ssmd/ssmd/internal/nodeid"
 	"github.com/ssmd/ssmd/internal/targets"
 	ssmdv1 "github.com/ssmd/ssmd/proto/ssmd/v1"
 	"github.com/ssmd/ssmd/session"
@@ -18,11 +21,28 @@ var runners = map[ssmdv1.Runner]session.Runner{
 	ssmdv1.Runner_RUNNER_SH:          session.RunnerSh,
 }
 
+var routedMethods = []string{"Exec", "Run", "Put", "Get", "Stat", "Diagnose"}
+
+func (s *service) ResolveTarget(ctx context.Context, in *ssmdv1.ResolveTargetRequest) (*ssmdv1.ResolveTargetResponse, error) {
+	if !slices.Contains(routedMethods, in.GetMethod()) {
+		return nil, session.Invalid("the method must be one of " + strings.Join(routedMethods, ", "))
+	}
+	request, err := s.route(ctx, in.GetRoute(), access.Request{})
+	return &ssmdv1.ResolveTargetResponse{Id: request.Target}, err
+}
+
 // identify checks the policy on all that is known before any AWS call, and
-// then finds the identity. It adds the identity's fields to wanted.
-func (s *service) identify(ctx context.Context, in *ssmdv1.Identity, wanted *access.Request) (*session.Identity, error) {
+// then finds the identity. It adds the identity's fields to wanted. region is
+// that of the node's ARN, if it was given by one.
+func (s *service) identify(ctx context.Context, in *ssmdv1.Identity, region string, wanted *access.Request) (*session.Identity, error) {
 	c := callOf(ctx)
-	selector := identity.Selector{Profile: in.GetProfile(), Region: in.GetRegion(), RoleARN: in.GetRoleArn()}
+	selector := identity.Selector{Profile: in.GetProfile(), Region: cmp.Or(in.GetRegion(), region), RoleARN: in.GetRoleArn()}
+	if region != "" && region != selector.Region {
+		return nil, session.Invalid(fmt.Sprintf("the node's ARN is in %s, but the region %.60q was asked for", region, selector.Region))
+	}
+	if c.caller.Owner {
+		selector.Dir = string(in.GetDirectory())
+	}
 	wanted.Profile, wanted.Role = &selector.Profile, &selector.RoleARN
 	if selector.Region != "" {
 		wanted.Region = &selector.Region
@@ -34,7 +54,7 @@ func (s *service) identify(ctx context.Context, in *ssmdv1.Identity, wanted *acc
 	if err != nil {
 		return nil, err
 	}
-	region := id.Config().AWS.Region
+	region = id.Config().AWS.Region
 	c.entry.Identity, c.entry.Region, wanted.Region = id.Config().Label, region, &region
 	return id, c.check(*wanted)
 }
@@ -45,11 +65,11 @@ func (s *service) checkNode(ctx context.Context, id *session.Identity, wanted ac
 	var lookupErr error
 	wanted.Node = &node
 	wanted.HasTag = func(tag string) bool {
-		tagged, err := s.finder.Tagged(ctx, id, tag)
+		has, err := s.finder.HasTag(ctx, id, node, tag)
 		if err != nil {
 			lookupErr = err
 		}
-		return slices.ContainsFunc(tagged, func(n targets.Node) bool { return n.ID == node })
+		return has
 	}
 	err := callOf(ctx).check(wanted)
 	if err != nil && lookupErr != nil {
@@ -71,8 +91,9 @@ func (s *service) resolveTarget(ctx context.Context, id *session.Identity, wante
 func (s *service) route(ctx context.Context, in *ssmdv1.Route, wanted access.Request) (session.Request, error) {
 	c := callOf(ctx)
 	runner, known := runners[in.GetRunner()]
+	target, region := nodeid.Parse(in.GetTarget())
 	request := session.Request{
-		Caller: c.caller.Name, Target: in.GetTarget(), Document: in.GetDocument(), Reason: in.GetReason(), Runner: runner,
+		Caller: c.caller.Name, Target: target, Document: in.GetDocument(), Reason: in.GetReason(), Runner: runner,
 		ConnectTimeout: in.GetConnectTimeout().AsDuration(), Wait: in.GetWait().AsDuration(), OnSession: c.onSession,
 	}
 	if !known {
@@ -90,7 +111,7 @@ func (s *service) route(ctx context.Context, in *ssmdv1.Route, wanted access.Req
 	if wanted.User != nil {
 		c.entry.User = *wanted.User
 	}
-	if request.Identity, err = s.identify(ctx, in.GetIdentity(), &wanted); err != nil {
+	if request.Identity, err = s.identify(ctx, in.GetIdentity(), region, &wanted); err != nil {
 		return request, err
 	}
 	if request.Target, err = s.resolveTarget(ctx, request.Identity, wanted, request.Target); err != nil {

@@ -6,6 +6,7 @@ import (
 	"context"
 	"net"
 	"path"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -118,7 +119,7 @@ func (s *Server) Idle() time.Duration {
 }
 
 func (s *Server) interceptUnary(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (response any, err error) {
-	err = s.intercept(ctx, info.FullMethod, func(ctx context.Context) (err error) {
+	err = s.intercept(ctx, info.FullMethod, request, func(ctx context.Context) (err error) {
 		response, err = handler(ctx, request)
 		return err
 	})
@@ -133,18 +134,21 @@ type streamWithContext struct {
 func (s streamWithContext) Context() context.Context { return s.ctx }
 
 func (s *Server) interceptStream(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
-	return s.intercept(stream.Context(), info.FullMethod, func(ctx context.Context) error {
+	return s.intercept(stream.Context(), info.FullMethod, nil, func(ctx context.Context) error {
 		return handler(server, streamWithContext{stream, ctx})
 	})
 }
 
 // intercept lets no call but a health check past without a known caller, and
 // no call of ssmd's without a rule that names its method.
-func (s *Server) intercept(ctx context.Context, fullMethod string, handle func(context.Context) error) error {
+func (s *Server) intercept(ctx context.Context, fullMethod string, request any, handle func(context.Context) error) error {
 	if strings.HasPrefix(fullMethod, "/grpc.health.v1.") {
 		return handle(ctx)
 	}
 	c := newCall(ctx, &s.config, path.Base(fullMethod))
+	if resolve, ok := request.(*ssmdv1.ResolveTargetRequest); ok && slices.Contains(routedMethods, resolve.GetMethod()) {
+		c.judgedAs = resolve.GetMethod()
+	}
 	if err := c.authenticate(ctx); err != nil {
 		return c.finish(err)
 	}

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/ssmd/ssmd/internal/access"
+	"github.com/ssmd/ssmd/internal/nodeid"
 	"github.com/ssmd/ssmd/internal/targets"
 	"github.com/ssmd/ssmd/internal/version"
 	ssmdv1 "github.com/ssmd/ssmd/proto/ssmd/v1"
@@ -33,10 +34,11 @@ func (s *service) ListSessions(ctx context.Context, _ *ssmdv1.ListSessionsReques
 }
 
 func (s *service) CloseSessions(ctx context.Context, in *ssmdv1.CloseSessionsRequest) (*ssmdv1.CloseSessionsResponse, error) {
-	c, target := callOf(ctx), in.GetTarget()
+	c := callOf(ctx)
+	target, _ := nodeid.Parse(in.GetTarget())
 	if strings.HasPrefix(target, targets.NamePrefix) {
 		var wanted access.Request
-		id, err := s.identify(ctx, in.GetIdentity(), &wanted)
+		id, err := s.identify(ctx, in.GetIdentity(), "", &wanted)
 		if err == nil {
 			target, err = s.resolveTarget(ctx, id, wanted, target)
 		}
@@ -65,7 +67,7 @@ func (s *service) ListTargets(in *ssmdv1.ListTargetsRequest, stream ssmdv1.SsmdS
 		return err
 	}
 	var wanted access.Request
-	id, err := s.identify(ctx, in.GetIdentity(), &wanted)
+	id, err := s.identify(ctx, in.GetIdentity(), "", &wanted)
 	if err != nil {
 		return err
 	}
@@ -74,6 +76,13 @@ func (s *service) ListTargets(in *ssmdv1.ListTargetsRequest, stream ssmdv1.SsmdS
 		names = targets.NameTags(ctx, id)
 	}
 	return targets.Describe(ctx, id, filters, func(nodes []targets.Node) error {
+		if callOf(ctx).caller.UsesTags() {
+			var ids []string
+			for _, n := range nodes {
+				ids = append(ids, n.ID)
+			}
+			s.finder.ReadTags(ctx, id, ids...)
+		}
 		page := &ssmdv1.ListTargetsResponse{}
 		for _, n := range nodes {
 			if err := s.checkNode(ctx, id, wanted, n.ID); err != nil && classify(err).Reason != reasonPolicyDenied {

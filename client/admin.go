@@ -5,6 +5,9 @@ import (
 	"errors"
 	"io"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
 	ssmdv1 "github.com/ssmd/ssmd/proto/ssmd/v1"
 )
 
@@ -26,7 +29,7 @@ func (c *Client) Sessions(ctx context.Context) (*ssmdv1.ListSessionsResponse, er
 // node if that is empty, and returns their number. Running commands finish
 // unless force is set.
 func (c *Client) CloseSessions(ctx context.Context, route Route, force bool) (int, error) {
-	request := &ssmdv1.CloseSessionsRequest{Target: validText(route.Target), Force: force, Identity: route.identity()}
+	request := &ssmdv1.CloseSessionsRequest{Target: validText(route.Target), Force: force, Identity: c.identity(route)}
 	response, err := c.rpc.CloseSessions(c.outgoing(ctx, route.Target), request)
 	return result(ctx, c, route.Target, int(response.GetClosed()), err)
 }
@@ -40,8 +43,19 @@ func (c *Client) Shutdown(ctx context.Context) error {
 
 // Diagnose walks the path to route's target, or without one to AWS.
 func (c *Client) Diagnose(ctx context.Context, route Route) ([]*ssmdv1.Check, error) {
-	response, err := c.rpc.Diagnose(c.outgoing(ctx, route.Target), &ssmdv1.DiagnoseRequest{Route: route.proto()})
+	response, err := c.rpc.Diagnose(c.outgoing(ctx, route.Target), &ssmdv1.DiagnoseRequest{Route: c.route(route)})
 	return result(ctx, c, route.Target, response.GetChecks(), err)
+}
+
+// Resolve returns the id that route's target stands for. method is the RPC that
+// will follow, such as "Exec", which the daemon's policy must allow on that
+// node. A daemon too old to tell gives the target back as it is.
+func (c *Client) Resolve(ctx context.Context, route Route, method string) (string, error) {
+	response, err := c.rpc.ResolveTarget(c.outgoing(ctx, route.Target), &ssmdv1.ResolveTargetRequest{Route: c.route(route), Method: method})
+	if status.Code(err) == codes.Unimplemented {
+		return route.Target, nil
+	}
+	return result(ctx, c, route.Target, response.GetId(), err)
 }
 
 // TargetQuery chooses managed nodes.
@@ -54,7 +68,7 @@ type TargetQuery struct {
 
 // Targets lists the managed nodes that route's identity sees.
 func (c *Client) Targets(ctx context.Context, route Route, query TargetQuery) (targets []*ssmdv1.Target, err error) {
-	request := &ssmdv1.ListTargetsRequest{Identity: route.identity(), SkipNameTags: query.SkipNameTags}
+	request := &ssmdv1.ListTargetsRequest{Identity: c.identity(route), SkipNameTags: query.SkipNameTags}
 	for _, tag := range query.Tags {
 		request.Tags = append(request.Tags, validText(tag))
 	}

@@ -19,6 +19,7 @@ import (
 	"os"
 	"os/exec"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"google.golang.org/grpc"
@@ -30,6 +31,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/ssmd/ssmd/internal/address"
+	"github.com/ssmd/ssmd/internal/nodeid"
 	"github.com/ssmd/ssmd/internal/personal"
 	ssmdv1 "github.com/ssmd/ssmd/proto/ssmd/v1"
 )
@@ -64,6 +66,7 @@ type Client struct {
 	rpc     ssmdv1.SsmdServiceClient
 	addr    string
 	token   string
+	dir     string // the working directory, if the daemon is a personal one
 	dialErr atomic.Pointer[error]
 }
 
@@ -121,6 +124,7 @@ func (c *Client) localDialer(options Options) (dial func(context.Context) (net.C
 	}
 	socket, err := personal.Socket(executable, env)
 	c.addr = "unix://" + socket
+	c.dir, _ = syscall.Getwd() // without symlinks; it matters only to a relative credential_process
 	return func(ctx context.Context) (net.Conn, error) { return personal.Dial(ctx, executable, socket, env) }, err
 }
 
@@ -129,7 +133,7 @@ func (c *Client) Close() error { return c.conn.Close() }
 
 // outgoing adds a call's headers.
 func (c *Client) outgoing(ctx context.Context, target string) context.Context {
-	if target != "" {
+	if target, _ := nodeid.Parse(target); target != "" {
 		ctx = metadata.AppendToOutgoingContext(ctx, TargetHeader, url.PathEscape(target[:min(len(target), 400)]))
 	}
 	if c.token != "" {
@@ -140,7 +144,7 @@ func (c *Client) outgoing(ctx context.Context, target string) context.Context {
 
 // Route says how to reach a node. Only Target is required.
 type Route struct {
-	// Target is a managed node's id, or "name:" and its name.
+	// Target is a managed node's id or ARN, or "name:" and its name.
 	Target string
 	// Profile, Region and RoleARN pick an identity from the daemon's environment.
 	Profile, Region, RoleARN string
@@ -154,13 +158,13 @@ type Route struct {
 	Wait time.Duration
 }
 
-func (r Route) identity() *ssmdv1.Identity {
-	return &ssmdv1.Identity{Profile: validText(r.Profile), Region: validText(r.Region), RoleArn: validText(r.RoleARN)}
+func (c *Client) identity(r Route) *ssmdv1.Identity {
+	return &ssmdv1.Identity{Profile: validText(r.Profile), Region: validText(r.Region), RoleArn: validText(r.RoleARN), Directory: []byte(c.dir)}
 }
 
-func (r Route) proto() *ssmdv1.Route {
+func (c *Client) route(r Route) *ssmdv1.Route {
 	return &ssmdv1.Route{
-		Target: validText(r.Target), Identity: r.identity(), Document: validText(r.Document), Reason: validText(r.Reason), Runner: r.Runner,
+		Target: validText(r.Target), Identity: c.identity(r), Document: validText(r.Document), Reason: validText(r.Reason), Runner: r.Runner,
 		ConnectTimeout: durationpb.New(r.ConnectTimeout), Wait: durationpb.New(r.Wait),
 	}
 }

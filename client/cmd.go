@@ -95,7 +95,7 @@ func (c *Cmd) startMessage() *ssmdv1.ExecRequest {
 		Login: c.Login, SideTerminal: c.SideTerminal, Grace: durationpb.New(c.Grace),
 	}
 	command.Escaped = escape.IfNeeded(append(escape.Each(command.Argv, command.Env), &command.Line, &command.Cwd)...)
-	start := &ssmdv1.ExecStart{Route: c.Route.proto(), Command: command, NoStdin: c.Stdin == nil, ReportStdin: true, Dense: c.Dense}
+	start := &ssmdv1.ExecStart{Route: c.client.route(c.Route), Command: command, NoStdin: c.Stdin == nil, ReportStdin: true, Dense: c.Dense}
 	if c.Terminal != nil {
 		start.Terminal = c.Terminal.proto()
 	}

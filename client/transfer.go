@@ -78,7 +78,7 @@ func (d *digester) matches(other *ssmdv1.Digest) bool {
 
 // Stat describes what a path on a node leads to, with a regular file's SHA-256 if checksum is set.
 func (c *Client) Stat(ctx context.Context, route Route, remote string, checksum bool, options TransferOptions) (*ssmdv1.StatResponse, error) {
-	request := &ssmdv1.StatRequest{Route: route.proto(), Remote: options.remote(remote), Checksum: checksum}
+	request := &ssmdv1.StatRequest{Route: c.route(route), Remote: options.remote(remote), Checksum: checksum}
 	response, err := c.rpc.Stat(c.outgoing(ctx, route.Target), request)
 	return result(ctx, c, route.Target, response, err)
 }
@@ -94,7 +94,7 @@ func (c *Client) PutReader(ctx context.Context, route Route, r io.Reader, remote
 func (c *Client) put(ctx context.Context, route Route, remote string, header *ssmdv1.PutHeader, options TransferOptions, write func(io.Writer) error) (*ssmdv1.TransferResult, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	header.Route, header.Options, header.Remote = route.proto(), options.proto(), options.remote(remote, &header.Name)
+	header.Route, header.Options, header.Remote = c.route(route), options.proto(), options.remote(remote, &header.Name)
 	if options.Mode != nil {
 		header.Mode, header.ForceMode = new(localfs.Bits(*options.Mode)), true
 	}
@@ -158,7 +158,7 @@ func (c *Client) GetWriter(ctx context.Context, route Route, remote string, w io
 func (c *Client) get(ctx context.Context, route Route, remote string, have *ssmdv1.Digest, options TransferOptions, open func(*ssmdv1.FileInfo) (io.Writer, error)) (*ssmdv1.TransferResult, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	request := &ssmdv1.GetRequest{Route: route.proto(), Remote: options.remote(remote), Options: options.proto(), Tree: options.Recursive, Have: have}
+	request := &ssmdv1.GetRequest{Route: c.route(route), Remote: options.remote(remote), Options: options.proto(), Tree: options.Recursive, Have: have}
 	stream, err := c.rpc.Get(c.outgoing(ctx, route.Target), request)
 	received, total := newDigester(), int64(-1)
 	var out io.Writer

@@ -202,3 +202,41 @@ func TestTricklingStdinStaysLive(t *testing.T) {
 		t.Error("it is still being held")
 	}
 }
+
+func TestEveryWaitStartsAfreshAfterAPause(t *testing.T) {
+	pause := func(r *rig) {
+		r.now = r.now.Add(time.Hour)
+		r.m.Woke(r.now)
+		r.wait(time.Second)
+	}
+	r := opened(t)
+	r.wait(3 * time.Second)
+	pause(r)
+	if r.m.Err() != nil {
+		t.Errorf("in PRE: %v", r.m.Err())
+	}
+
+	r = ready(t)
+	quiet, cancelled, draining := r.start("a"), r.start("b"), r.start("c")
+	cancelled.Cancel(r.now)
+	r.says("B 3", "S 3 0")
+	r.m.Check(r.now)
+	pause(r)
+	if !r.m.Reusable() || quiet.State() == Done || cancelled.State() == Done || draining.State() == Done {
+		t.Fatalf("%v; states %v, %v, %v", r.m.Err(), quiet.State(), cancelled.State(), draining.State())
+	}
+	r.wait(defaultSilenceLimit)
+	r.failed(quiet.Outcome().Err, PeerSilent)
+}
+
+func TestRedrawnAnswerEndsTheLoaderBeforeTheSession(t *testing.T) {
+	for _, answer := range []string{"R 0\r\n", "R 0 \x1b[K\r\n", "R 0\x1b[K\r\n", "R 0 \x1b[3;1H"} {
+		r := opened(t)
+		r.wait(3 * time.Second)
+		r.m.Output(r.now, []byte("~"+nonce+" "+answer))
+		if typed := r.wait(time.Minute); typed != nonce+" exit\n" {
+			t.Errorf("typed %q after %q", typed, answer)
+		}
+		r.failed(r.m.Err(), ShellStuck)
+	}
+}

@@ -11,6 +11,7 @@ import (
 	"os/user"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc/credentials"
@@ -21,8 +22,14 @@ import (
 // OwnerName is the name of the daemon's own user among the callers.
 const OwnerName = "owner"
 
-// Callers recognises clients.
+// Callers recognises clients. It is safe for concurrent use.
 type Callers struct {
+	current atomic.Pointer[roster]
+}
+
+// roster is the callers of one config.
+type roster struct {
+	byName        map[string]*Caller
 	byUID         map[int]*Caller
 	byToken       map[string]*Caller
 	byCertificate map[string]*Caller
@@ -30,10 +37,36 @@ type Callers struct {
 
 // NewCallers admits the daemon's own user and those with a grant.
 func NewCallers(grants []Grant) (*Callers, error) {
-	c := &Callers{byUID: map[int]*Caller{}, byToken: map[string]*Caller{}, byCertificate: map[string]*Caller{}}
+	c := &Callers{}
+	c.current.Store(&roster{})
+	_, err := c.Replace(grants)
+	return c, err
+}
+
+// Replace applies to calls from now on, and returns the names that have gone. After an error nothing has changed.
+func (c *Callers) Replace(grants []Grant) (removed []string, err error) {
+	old := c.current.Load()
+	next, err := newRoster(grants)
+	if err != nil {
+		return nil, err
+	}
+	for name, before := range old.byName {
+		if caller := next.byName[name]; caller != nil {
+			caller.active = before.active
+		} else {
+			removed = append(removed, name)
+		}
+	}
+	c.current.Store(next)
+	return removed, nil
+}
+
+func newRoster(grants []Grant) (*roster, error) {
+	c := &roster{byName: map[string]*Caller{}, byUID: map[int]*Caller{}, byToken: map[string]*Caller{}, byCertificate: map[string]*Caller{}}
 	for _, grant := range grants {
 		grant.MaxOperations = cmp.Or(grant.MaxOperations, defaultMaxOperations)
-		caller := &Caller{Name: grant.Name, grant: grant}
+		caller := &Caller{Name: grant.Name, grant: grant, active: new(atomic.Int64)}
+		c.byName[grant.Name] = caller
 		if grant.UnixUser != "" {
 			uid, err := LookupUID(grant.UnixUser)
 			if err != nil {
@@ -48,7 +81,7 @@ func NewCallers(grants []Grant) (*Callers, error) {
 			c.byCertificate[grant.Certificate] = caller
 		}
 	}
-	c.byUID[os.Geteuid()] = &Caller{Name: OwnerName, Owner: true}
+	c.byUID[os.Geteuid()] = &Caller{Name: OwnerName, Owner: true, active: new(atomic.Int64)}
 	return c, nil
 }
 
@@ -65,11 +98,15 @@ func LookupUID(name string) (int, error) {
 }
 
 // AdmitsOtherUsers reports whether a Unix socket must be open to more than its owner.
-func (c *Callers) AdmitsOtherUsers() bool { return len(c.byUID) > 1 }
+func (c *Callers) AdmitsOtherUsers() bool { return len(c.current.Load().byUID) > 1 }
 
 // Identify returns who makes a call. On TCP a token decides if there is one,
 // since behind a proxy the certificate is the proxy's.
 func (c *Callers) Identify(ctx context.Context) (*Caller, error) {
+	return c.current.Load().identify(ctx)
+}
+
+func (c *roster) identify(ctx context.Context) (*Caller, error) {
 	client, ok := grpcpeer.FromContext(ctx)
 	if !ok {
 		return nil, errors.New("the caller is unknown")
@@ -93,7 +130,7 @@ func (c *Callers) Identify(ctx context.Context) (*Caller, error) {
 	return nil, errors.New("the daemon needs a client certificate or a token")
 }
 
-func (c *Callers) byLeaf(leaf *x509.Certificate) (*Caller, error) {
+func (c *roster) byLeaf(leaf *x509.Certificate) (*Caller, error) {
 	if time.Now().After(leaf.NotAfter) { // a connection can outlast it
 		return nil, errors.New("the client certificate has expired")
 	}

@@ -10,6 +10,9 @@ import (
 
 const defaultMaxOperations = 256
 
+// MethodResolve is named in no rule: it is judged as the call that it prepares.
+const MethodResolve = "ResolveTarget"
+
 // Grant names a caller, how to recognise it, and what it may do.
 type Grant struct {
 	Name string `yaml:"name"`
@@ -56,7 +59,7 @@ type Caller struct {
 	Owner bool
 
 	grant  Grant
-	active atomic.Int64
+	active *atomic.Int64 // shared with the same caller under an earlier config
 }
 
 // Check returns why a request is denied, or nil.
@@ -76,6 +79,13 @@ func (c *Caller) Check(request Request) error {
 		}
 	}
 	return fmt.Errorf("the daemon's policy does not let %s %s", c.Name, objection)
+}
+
+// UsesTags reports whether any rule names nodes by a tag.
+func (c *Caller) UsesTags() bool {
+	return slices.ContainsFunc(c.grant.Allow, func(r Rule) bool {
+		return slices.ContainsFunc(r.Nodes, func(pattern string) bool { return strings.HasPrefix(pattern, "tag:") })
+	})
 }
 
 func (r Rule) object(request Request) (problem string, passed int) {

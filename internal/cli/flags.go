@@ -72,11 +72,9 @@ func (c *common) connect() (*client.Client, error) {
 func remoteCredentials() (config *tls.Config, token string, err error) {
 	config, token = &tls.Config{}, os.Getenv("SSMD_TOKEN")
 	if path := os.Getenv("SSMD_TOKEN_FILE"); path != "" {
-		data, err := os.ReadFile(path)
-		if err != nil {
+		if token, err = textfile.Read(path); err != nil {
 			return nil, "", fmt.Errorf("SSMD_TOKEN_FILE: %w", err)
 		}
-		token = textfile.Decode(data)
 	}
 	if token = strings.TrimSpace(token); strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }) {
 		return nil, "", errors.New("the token must be one word of ASCII")

@@ -110,9 +110,9 @@ func (o *transferOptions) putOnFleet(fleet *fleetOptions, local, remote string) 
 			return err
 		}
 	}
-	return fleet.run(&o.common, func(ctx context.Context, c *client.Client, node string, screen *console) (any, error) {
+	work := func(ctx context.Context, c *client.Client, node member, screen *console) (any, error) {
 		began, route, options := time.Now(), o.route, o.TransferOptions
-		route.Target, options.OnWarning = node, func(text string) { say(screen.writer(os.Stderr), "%s", text) }
+		route.Target, options.OnWarning = node.target, func(text string) { say(screen.writer(os.Stderr), "%s", text) }
 		var result *ssmdv1.TransferResult
 		var err error
 		if once != nil {
@@ -120,8 +120,10 @@ func (o *transferOptions) putOnFleet(fleet *fleetOptions, local, remote string) 
 		} else {
 			result, err = c.Put(ctx, route, local, remote, options)
 		}
-		return newTransferSummary(node, result, began, err), err
-	})
+		return newTransferSummary(node.label, result, began, err), err
+	}
+	failed := func(node string, err error) any { return newTransferSummary(node, nil, time.Now(), err) }
+	return fleet.run(&o.common, fleetJob{method: "Put", work: work, failed: failed})
 }
 
 func getCommand() *cobra.Command {

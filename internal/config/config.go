@@ -3,7 +3,6 @@ package config
 
 import (
 	"fmt"
-	"os"
 	"path/filepath"
 	"reflect"
 	"time"
@@ -28,6 +27,11 @@ type Config struct {
 	Pool         Pool           `yaml:"pool"`
 	Audit        audit.Config   `yaml:"audit"`
 	Callers      []access.Grant `yaml:"callers"`
+
+	// Useless are the parts that cannot work, and Doubtful those that cannot on AWS.
+	// They stop no daemon, as a config that once loaded must go on loading.
+	Useless  []error `yaml:"-"`
+	Doubtful []error `yaml:"-"`
 }
 
 // Pool holds the settings of session.Config that users may change.
@@ -47,11 +51,11 @@ func Load(path string, listen []string) (Config, error) {
 	var c Config
 	d := &decoder{file: path, lines: map[string]int{}}
 	if path != "" {
-		data, err := os.ReadFile(path)
+		text, err := textfile.Read(path)
 		if err != nil {
 			return c, err
 		}
-		root, err := d.parse(textfile.Decode(data))
+		root, err := d.parse(text)
 		if err != nil {
 			return c, err
 		}
@@ -72,5 +76,12 @@ func Load(path string, listen []string) (Config, error) {
 		delete(d.lines, "listen")
 	}
 	c.validate(d)
-	return c, d.err()
+	if err := d.err(); err != nil {
+		return c, err
+	}
+	c.findUseless(d)
+	c.Useless, d.problems = d.problems, nil
+	c.findDoubtful(d)
+	c.Doubtful = d.problems
+	return c, nil
 }

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -65,6 +66,27 @@ func TestMistakesNameTheLineAndTheLikelyKey(t *testing.T) {
 	} {
 		if _, err := load(t, strings.Replace(sample, change[0], change[1], 1)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q gave %v; want %s", change, err, want)
+		}
+	}
+}
+
+func TestRulesThatMatchNothingLoadButAreFound(t *testing.T) {
+	for line, want := range map[string]string{
+		`nodes: [Env=prod]`:                     "write tag:Env=prod",
+		`nodes: ["Tag:Env=prod"]`:               "write tag:Env=prod",
+		`nodes: "i-1, i-2"`:                     "a list is written",
+		`nodes: I-0123456789ABCDEF0`:            "write i-0123456789abcdef0",
+		`nodes: "i-012?"`:                       "only * is special",
+		`{nodes: "*", regions: EU-West-1}`:      "like eu-west-1",
+		`{nodes: "*", regions: eu-west-1a}`:     "like eu-west-1",
+		`{nodes: "*", roles: deploy}`:           "a role is written",
+		`{nodes: "*", buckets: "s3://b"}`:       "only the bucket's name",
+		`{nodes: [i-0*, "*", "tag:A=b c", m*]}`: "",
+		`{nodes: "*", regions: eu-*, roles: ["", "*", "arn:aws:iam::*:role/x", "arn:aws:iam::123456789012:role/x"]}`: "",
+	} {
+		c, err := load(t, "callers: [{name: c, unix_user: 1, allow: [{methods: Exec, "+strings.Trim(line, "{}")+"}]}]")
+		if found := fmt.Sprint(c.Useless, c.Doubtful); err != nil || !strings.Contains(found, want) || want == "" && found != "[] []" {
+			t.Errorf("%s gave %s, %v; want %s", line, found, err, want)
 		}
 	}
 }

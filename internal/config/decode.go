@@ -128,7 +128,9 @@ func (d *decoder) decodeKeys(node *yaml.Node, into reflect.Value, key string) {
 func fieldsOf(t reflect.Type) map[string]reflect.StructField {
 	fields := map[string]reflect.StructField{}
 	for field := range t.Fields() {
-		fields[field.Tag.Get("yaml")] = field
+		if key := field.Tag.Get("yaml"); key != "-" {
+			fields[key] = field
+		}
 	}
 	return fields
 }

@@ -84,7 +84,9 @@ func validateRule(d *decoder, at string, rule access.Rule) {
 	known, nodeless := []string{"*"}, []string{"ListSessions", "CloseSessions", "Shutdown"}
 	methods := ssmdv1.File_ssmd_v1_service_proto.Services().Get(0).Methods()
 	for i := range methods.Len() {
-		known = append(known, string(methods.Get(i).Name()))
+		if name := string(methods.Get(i).Name()); name != access.MethodResolve {
+			known = append(known, name)
+		}
 	}
 	if len(rule.Methods) == 0 {
 		d.report(at, "a rule without methods allows nothing")

@@ -39,11 +39,17 @@ type Options struct {
 	IdleExit time.Duration
 	// Hurry, when closed, cuts a drain short.
 	Hurry <-chan struct{}
+	// Personal marks a daemon that only its own user's programs find.
+	Personal bool
+	// At each signal on Reload, the callers are taken anew from Load.
+	Reload <-chan os.Signal
+	Load   func() (config.Config, error)
 }
 
 // Run serves until ctx ends or Shutdown is called, and then drains.
 func Run(ctx context.Context, c config.Config, options Options) error {
 	log := newLogger(c.LogLevel)
+	warnOf(c, log)
 	callers, err := access.NewCallers(c.Callers)
 	if err = errors.Join(err, awsenv.Settle()); err != nil {
 		return err
@@ -53,12 +59,13 @@ func Run(ctx context.Context, c config.Config, options Options) error {
 		return err
 	}
 	defer record.Close()
-	if c.StateDir == "" {
-		if c.StateDir, err = personal.StateDir(os.Environ()); err != nil {
+	stateDir := c.StateDir
+	if stateDir == "" {
+		if stateDir, err = personal.StateDir(os.Environ()); err != nil {
 			return err
 		}
 	}
-	sessions, err := journal.Open(filepath.Join(c.StateDir, "journal"), log)
+	sessions, err := journal.Open(filepath.Join(stateDir, "journal"), log)
 	if err != nil {
 		return err
 	}
@@ -77,7 +84,7 @@ func Run(ctx context.Context, c config.Config, options Options) error {
 	})
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	sweeper := &sweeper{journal: sessions, pool: pool, resolver: identity.NewResolver(log), log: log}
+	sweeper := &sweeper{journal: sessions, pool: pool, resolver: identity.NewResolver(log, options.Personal), log: log}
 	server := api.NewServer(api.Config{
 		Pool: pool, Resolve: sweeper.resolve, Callers: callers, TLS: c.TLS, Audit: record, Log: log, OnResult: metrics.onResult,
 		OnShutdown: func() {
@@ -106,7 +113,8 @@ func Run(ctx context.Context, c config.Config, options Options) error {
 		sweeper.keepSweeping(ctx)
 	}()
 
-	awaitStop(ctx, server, options.IdleExit)
+	reloader := &reloader{started: c, load: options.Load, callers: callers, pool: pool, doors: doors, log: log}
+	awaitStop(ctx, server, options, reloader)
 	stop()
 	log.Info("draining")
 	drain(c, options.Hurry, server, doors)
@@ -123,11 +131,14 @@ func Run(ctx context.Context, c config.Config, options Options) error {
 	return nil
 }
 
-func awaitStop(ctx context.Context, server *api.Server, idleExit time.Duration) {
+func awaitStop(ctx context.Context, server *api.Server, options Options, reloader *reloader) {
+	idleExit := options.IdleExit
 	for idleExit == 0 || server.Idle() < idleExit {
 		select {
 		case <-ctx.Done():
 			return
+		case <-options.Reload:
+			reloader.reload(ctx)
 		case <-time.After(cmp.Or(idleExit, time.Hour) - min(server.Idle(), idleExit)):
 		}
 	}

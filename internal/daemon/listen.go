@@ -70,15 +70,28 @@ func (d *doors) listenUnix(ctx context.Context, path string, forOthers bool) (ne
 	if err != nil {
 		return nil, err
 	}
-	// The mode is a second line: every call's peer credentials are checked.
-	mode := fs.FileMode(0o600)
-	if forOthers {
-		mode = 0o666
-	}
-	if err := os.Chmod(path, mode); err != nil {
+	if err := os.Chmod(path, socketMode(forOthers)); err != nil {
 		return nil, errors.Join(err, listener.Close())
 	}
 	return listener, nil
+}
+
+// socketMode is a second line: every call's peer credentials are checked.
+func socketMode(forOthers bool) fs.FileMode {
+	if forOthers {
+		return 0o666
+	}
+	return 0o600
+}
+
+// admit opens the Unix sockets to other users, or closes them.
+func (d *doors) admit(others bool) (err error) {
+	for _, listener := range d.grpc {
+		if _, local := listener.(*net.UnixListener); local {
+			err = errors.Join(err, os.Chmod(listener.Addr().String(), socketMode(others)))
+		}
+	}
+	return err
 }
 
 // handOver frees the Unix sockets for a successor.

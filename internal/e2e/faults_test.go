@@ -212,7 +212,7 @@ func TestResumeDenied(t *testing.T) {
 	b.Refuse(sandbox.Refusal{Action: "ResumeSession", Code: sandbox.AccessDenied})
 	fired(t, "closed", b.Disconnect("", true))
 	_, err := wait()
-	contains(t, failure(t, err, "SESSION_LOST").Error(), "ssm:ResumeSession", "may have run")
+	contains(t, failure(t, err, "SESSION_LOST").Error(), "ssm:ResumeSession", `code 1000, "Bye"`, "may have run")
 }
 
 func TestDeadPooledSessionIsReplacedUnseen(t *testing.T) {

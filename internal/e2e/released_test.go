@@ -63,10 +63,9 @@ func TestWhatWasReleasedStays(t *testing.T) {
 }
 
 // serveReleasedConfig starts today's daemon on a config that has every released key, for the token "t".
-func serveReleasedConfig(m *team) sharedDaemon {
+func serveReleasedConfig(m *team) {
 	d := m.serve("daemon", read("testdata/released/config.yaml"))
 	m.Env = append(m.Env, "SSMD_ADDR="+d.addr, "SSMD_TOKEN=t")
-	return d
 }
 
 func (r release) checkCLIAndConfig(t *testing.T) {

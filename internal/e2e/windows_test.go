@@ -22,7 +22,14 @@ func TestWindowsConformance(t *testing.T) {
 	fired(t, "the screen lost lines", b.Counts().LinesLost)
 	equal(t, "sessions that `exit` or anything else has ended", b.Succeeded("TerminateSession"), 0)
 
-	cmd := b.Shell("1")
+	// PowerShell may log the text of each of these.
+	cmd := b.Shell("Get-PSCallStack | ForEach-Object { $_.InvocationInfo.MyCommand.ScriptBlock.ToString() }; $env:KEY.Length")
+	cmd.Env = []string{"KEY=a-secret"}
+	blocks := outcome(t, cmd).Stdout
+	contains(t, blocks, "SetEnvironmentVariable", "\n8\n")
+	equal(t, "a value is in a script block", strings.Contains(blocks, "a-secret") || strings.Contains(blocks, "Base64"), false)
+
+	cmd = b.Shell("1")
 	cmd.User = "app"
 	failure(t, cmd.Run(), "UNSUPPORTED")
 	b.Route.Runner = sh

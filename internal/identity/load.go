@@ -30,11 +30,29 @@ func renewEarly(o *aws.CredentialsCacheOptions) { o.ExpiryWindow = 30 * time.Sec
 // recommended policy lets only the same name terminate a session.
 func roleSessionName() string { return fmt.Sprint("ssmd-", os.Getuid()) }
 
-// load builds an identity and fetches its credentials. A lifetime of zero is for ever.
-func load(ctx context.Context, selector Selector, log *zap.Logger) (*session.Identity, time.Duration, error) {
-	metadata := &metadataClient{}
-	cfg, err := config.LoadDefaultConfig(ctx,
-		config.WithSharedConfigProfile(selector.Profile),
+// profileForSDK leaves the environment's profile to the SDK, where keys beat it, if the SDK can spell it.
+func profileForSDK(selector Selector) string {
+	inherited := cmp.Or(os.Getenv("AWS_PROFILE"), os.Getenv("AWS_DEFAULT_PROFILE"))
+	if selector.Profile == "" && strings.ContainsAny(inherited, "#;") && os.Getenv("AWS_ACCESS_KEY_ID")+os.Getenv("AWS_WEB_IDENTITY_TOKEN_FILE") == "" {
+		return hideComments.Replace(inherited)
+	}
+	return hideComments.Replace(selector.Profile)
+}
+
+func loadConfig(ctx context.Context, selector Selector, files translation, metadata *metadataClient) (aws.Config, error) {
+	settings, closeSettings, err := asFile(files.settings)
+	if err != nil {
+		return aws.Config{}, err
+	}
+	defer closeSettings()
+	keys, closeKeys, err := asFile(files.keys)
+	if err != nil {
+		return aws.Config{}, err
+	}
+	defer closeKeys()
+	return config.LoadDefaultConfig(ctx,
+		config.WithSharedConfigFiles(settings), config.WithSharedCredentialsFiles(keys),
+		config.WithSharedConfigProfile(profileForSDK(selector)),
 		config.WithRegion(selector.Region),
 		config.WithHTTPClient(awshttp.NewBuildableClient().WithTransportOptions(func(t *http.Transport) {
 			t.ResponseHeaderTimeout = answerTimeout // a renewal runs under no caller's deadline
@@ -49,6 +67,12 @@ func load(ctx context.Context, selector Selector, log *zap.Logger) (*session.Ide
 			o.RoleSessionName = cmp.Or(o.RoleSessionName, roleSessionName())
 		}),
 	)
+}
+
+// load builds an identity and fetches its credentials. A lifetime of zero is for ever.
+func load(ctx context.Context, selector Selector, files translation, log *zap.Logger) (*session.Identity, time.Duration, error) {
+	metadata := &metadataClient{}
+	cfg, err := loadConfig(ctx, selector, files, metadata)
 	if err != nil {
 		return nil, 0, explainLoad(selector, err)
 	}
@@ -56,11 +80,11 @@ func load(ctx context.Context, selector Selector, log *zap.Logger) (*session.Ide
 	if cfg.Region == "" {
 		region := metadata.region(ctx)
 		if selector.Region = region; region != "" {
-			return load(ctx, selector, log) // the providers need it from the start
+			return load(ctx, selector, files, log) // the providers need it from the start
 		}
 	}
 
-	src := describe(cfg, selector)
+	src := describe(cfg, selector, files.processes)
 	if selector.RoleARN != "" && cfg.Region != "" {
 		assume := stscreds.NewAssumeRoleProvider(sts.NewFromConfig(cfg), selector.RoleARN, func(o *stscreds.AssumeRoleOptions) {
 			o.RoleSessionName = roleSessionName()

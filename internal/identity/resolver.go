@@ -3,18 +3,16 @@
 package identity
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"fmt"
-	"os"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"sync"
 	"time"
 	"unicode"
 
-	"github.com/aws/aws-sdk-go-v2/config"
 	"go.uber.org/zap"
 	"golang.org/x/sync/singleflight"
 
@@ -34,6 +32,8 @@ const (
 // Selector is a request's choice. Every field may be empty.
 type Selector struct {
 	Profile, Region, RoleARN string
+	// Dir is the caller's working directory.
+	Dir string
 }
 
 var shapes = sync.OnceValues(func() (region, role *regexp.Regexp) {
@@ -56,6 +56,7 @@ func (s Selector) validate() error {
 // Resolver caches identities until the AWS files change. It is safe for concurrent use.
 type Resolver struct {
 	log     *zap.Logger
+	useDirs bool
 	lookups singleflight.Group
 
 	mu    sync.Mutex
@@ -69,9 +70,10 @@ type cached struct {
 	err      error
 }
 
-// NewResolver looks nothing up.
-func NewResolver(log *zap.Logger) *Resolver {
-	return &Resolver{log: log, cache: map[Selector]cached{}}
+// NewResolver looks nothing up. With useDirs it runs programs from callers'
+// directories, which only a personal daemon may.
+func NewResolver(log *zap.Logger, useDirs bool) *Resolver {
+	return &Resolver{log: log, useDirs: useDirs, cache: map[Selector]cached{}}
 }
 
 // Resolve returns an identity whose credentials have been fetched, or a *session.Error.
@@ -79,7 +81,11 @@ func (r *Resolver) Resolve(ctx context.Context, selector Selector) (*session.Ide
 	if err := selector.validate(); err != nil {
 		return nil, err
 	}
-	files := hashFiles()
+	contents := readFiles()
+	if !r.useDirs || !filepath.IsAbs(selector.Dir) || !contents.usesDirectory(selector.Dir) {
+		selector.Dir = ""
+	}
+	files := contents.hash()
 	if c, ok := r.current(selector, files); ok {
 		return c.identity, c.err
 	}
@@ -87,7 +93,7 @@ func (r *Resolver) Resolve(ctx context.Context, selector Selector) (*session.Ide
 	lookup := r.lookups.DoChan(fmt.Sprintf("%q %x", selector, files), func() (any, error) {
 		c, ok := r.current(selector, files)
 		if !ok {
-			c = r.lookUp(selector, files, c.err)
+			c = r.lookUp(selector, contents, c.err)
 		}
 		return c.identity, c.err
 	})
@@ -106,12 +112,12 @@ func (r *Resolver) current(selector Selector, files [sha256.Size]byte) (cached, 
 	return c, ok && c.files == files && (c.until.IsZero() || time.Now().Before(c.until))
 }
 
-func (r *Resolver) lookUp(selector Selector, files [sha256.Size]byte, lastErr error) cached {
+func (r *Resolver) lookUp(selector Selector, files awsFiles, lastErr error) cached {
 	ctx, cancel := context.WithTimeout(context.Background(), lookupTimeout)
 	defer cancel()
-	c := cached{files: files}
+	c := cached{files: files.hash()}
 	var lifetime time.Duration
-	if c.identity, lifetime, c.err = load(ctx, selector, r.log); c.err != nil {
+	if c.identity, lifetime, c.err = load(ctx, selector, files.translate(selector.Dir), r.log); c.err != nil {
 		lifetime = rememberFailure
 		if lastErr == nil {
 			r.log.Warn("no AWS identity", zap.Error(c.err))
@@ -127,11 +133,4 @@ func (r *Resolver) lookUp(selector Selector, files [sha256.Size]byte, lastErr er
 	}
 	r.cache[selector] = c
 	return c
-}
-
-// hashFiles reads the contents, as a rewrite can keep both size and time.
-func hashFiles() [sha256.Size]byte {
-	settings, _ := os.ReadFile(cmp.Or(os.Getenv("AWS_CONFIG_FILE"), config.DefaultSharedConfigFilename()))
-	keys, _ := os.ReadFile(cmp.Or(os.Getenv("AWS_SHARED_CREDENTIALS_FILE"), config.DefaultSharedCredentialsFilename()))
-	return sha256.Sum256(append(append(settings, 0), keys...))
 }

@@ -22,16 +22,17 @@ type source struct {
 	definition []string // everything that decides who it is, and no secret
 	account    string
 	hint       string // for when it yields nothing
+	processes  map[string]process
 
 	isProcess, isMetadata, needsRegion bool
 }
 
 // describe follows the SDK's order of precedence.
-func describe(cfg aws.Config, selector Selector) source {
+func describe(cfg aws.Config, selector Selector, processes map[string]process) source {
 	var (
 		env    config.EnvConfig
 		shared config.SharedConfig
-		src    source
+		src    = source{processes: processes}
 	)
 	for _, each := range cfg.ConfigSources {
 		switch each := each.(type) {
@@ -49,8 +50,9 @@ func describe(cfg aws.Config, selector Selector) source {
 		src.webIdentity(env.WebIdentityTokenFilePath)
 		src.assume(env.RoleARN, env.RoleSessionName)
 	default:
-		if src.profile(&shared, env); shared.Profile != "" {
-			src.label = fmt.Sprintf("profile %q (%s)", shared.Profile, src.label)
+		src.profile(&shared, env)
+		if shared.Profile != "" {
+			src.label = fmt.Sprintf("profile %q (%s)", showComments.Replace(shared.Profile), src.label)
 		}
 	}
 	src.assume(selector.RoleARN)
@@ -75,8 +77,8 @@ func (s *source) profile(p *config.SharedConfig, env config.EnvConfig) {
 		s.label, s.definition = "console login "+p.LoginSession, []string{"login", p.LoginSession}
 		s.hint = "run: aws login --profile " + shellWord(p.Profile)
 	case p.CredentialProcess != "":
-		s.label, s.definition, s.isProcess = "credential_process", []string{"process", p.CredentialProcess}, true
-		s.hint = "run the profile's credential_process by hand; the daemon has no terminal on which it could ask"
+		s.label, s.definition, s.isProcess = "credential_process", s.processes[p.CredentialProcess].definition(), true
+		s.hint = "run the profile's credential_process by hand. As in the AWS CLI, no shell expands it; and the daemon has no terminal on which it could ask"
 	case p.CredentialSource != "Ec2InstanceMetadata" && env.ContainerCredentialsEndpoint+env.ContainerCredentialsRelativePath != "":
 		s.label, s.definition = "the container's role", []string{"container", env.ContainerCredentialsEndpoint, env.ContainerCredentialsRelativePath}
 		s.hint = "check the task's or the pod's role"
@@ -139,13 +141,14 @@ func explainLoad(selector Selector, err error) error {
 		e.Hint = `run: eval "$(aws configure export-credentials --profile ` + shellWord(profile) + ` --format env)", then leave out --profile`
 	}
 	if missing, ok := errors.AsType[config.SharedConfigProfileNotExistError](err); ok {
-		e.Cause, e.Hint = fmt.Sprintf("there is no AWS profile %q", missing.Profile), "`aws configure list-profiles` shows the names"
+		e.Cause, e.Hint = fmt.Sprintf("there is no AWS profile %q", showComments.Replace(missing.Profile)), "`aws configure list-profiles` shows the names"
 	}
 	return e
 }
 
 // shellWord makes a name safe to paste.
 func shellWord(name string) string {
+	name = showComments.Replace(name)
 	if strings.Trim(strings.ToLower(name), "abcdefghijklmnopqrstuvwxyz0123456789-_.@/") == "" {
 		return name
 	}

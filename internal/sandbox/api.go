@@ -31,6 +31,8 @@ type request struct {
 	NextToken                    string
 	MaxResults                   int
 	Filters                      []filter
+	ResourceARNList              []string
+	ResourcesPerPage             int
 
 	KeyID             string `json:"KeyId"`
 	NumberOfBytes     int
@@ -102,6 +104,10 @@ func (s *Sandbox) serveAPI(w http.ResponseWriter, r *http.Request) {
 				return failure
 			})
 	}
+	if failure != nil && failure.code == Blocked {
+		http.Error(w, "<html><body>Blocked by policy</body></html>", http.StatusForbidden)
+		return
+	}
 	w.Header().Set("Content-Type", "application/x-amz-json-1.1")
 	if failure != nil {
 		w.WriteHeader(failure.status())
@@ -116,7 +122,7 @@ func (s *Sandbox) handler(action string) func(request) (object, *apiError) {
 		"ResumeSession":               s.resumeSession,
 		"TerminateSession":            s.terminateSession,
 		"DescribeInstanceInformation": s.describeInstances,
-		"GetResources":                s.nameTags,
+		"GetResources":                s.resourceTags,
 		"GenerateDataKey":             s.generateDataKey,
 		"Decrypt":                     s.decryptCall,
 	}[action]
@@ -129,7 +135,7 @@ func (s *Sandbox) admit(service string, call Call, who *principal, failure *apiE
 	}
 	if failure == nil {
 		switch code := s.refusal(call); {
-		case code == AccessDenied:
+		case code == AccessDenied || s.forbids(who, service, call):
 			failure = denied(who, service+":"+call.Action, call.Subject)
 		case code != "":
 			failure = &apiError{code, "The sandbox was told to refuse this call."}

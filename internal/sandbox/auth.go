@@ -22,25 +22,31 @@ type Keys struct {
 type principal struct {
 	name string // a user's or a role's
 	arn  string
-	keys Keys
+	// userID is IAM's aws:userid, which is no part of a session's id.
+	userID string
+	keys   Keys
 }
 
 // NewUser issues long-lived keys.
 func (s *Sandbox) NewUser(name string) Keys {
-	return s.issue(name, "arn:aws:iam::"+Account+":user/"+name, Keys{ID: "AKIA" + rand.Text()[:16]})
+	return s.issue(name, "arn:aws:iam::"+Account+":user/"+name, uniqueID("AIDA", name), Keys{ID: "AKIA" + rand.Text()[:16]})
 }
 
 // AssumeRole issues temporary keys.
 func (s *Sandbox) AssumeRole(role, sessionName string) Keys {
-	return s.issue(role, "arn:aws:sts::"+Account+":assumed-role/"+role+"/"+sessionName,
+	return s.issue(role, "arn:aws:sts::"+Account+":assumed-role/"+role+"/"+sessionName, uniqueID("AROA", role)+":"+sessionName,
 		Keys{ID: "ASIA" + rand.Text()[:16], Token: rand.Text(), Expires: time.Now().Add(s.config.RoleLifetime)})
 }
 
-func (s *Sandbox) issue(name, arn string, keys Keys) Keys {
+func uniqueID(prefix, name string) string {
+	return fmt.Sprintf("%s%.8X", prefix, sha256.Sum256([]byte(name)))
+}
+
+func (s *Sandbox) issue(name, arn, userID string, keys Keys) Keys {
 	keys.Secret = rand.Text()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.principals[keys.ID] = &principal{name: name, arn: arn, keys: keys}
+	s.principals[keys.ID] = &principal{name: name, arn: arn, userID: userID, keys: keys}
 	return keys
 }
 

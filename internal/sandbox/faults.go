@@ -88,6 +88,8 @@ const (
 	AccessDenied  = "AccessDeniedException"
 	Throttled     = "ThrottlingException"
 	InternalError = "InternalServerError"
+	// Blocked is a 403 with no code, as from a proxy.
+	Blocked = "Blocked"
 )
 
 // Refusal makes calls fail.

@@ -87,10 +87,10 @@ func (s *Sandbox) serveDataChannel(w http.ResponseWriter, req *http.Request) {
 		r.serveAgent(w, req)
 		return
 	case s.config.UnsignedDial && req.Header.Get("Authorization") == "":
-		who, failure = &principal{arn: r.owner}, nil
+		who, failure = r.owner, nil
 	}
 	failure = s.admit("ssmmessages", Call{Action: "OpenDataChannel", Subject: r.id}, who, failure, func() *apiError {
-		if who.arn != r.owner {
+		if !s.mayTouch(who, r) {
 			return denied(who, "ssmmessages:OpenDataChannel", r.id)
 		}
 		return nil

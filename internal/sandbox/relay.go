@@ -24,7 +24,7 @@ type relay struct {
 	sandbox *Sandbox
 	id      string
 	node    *node
-	owner   string
+	owner   *principal
 	port    string // on the node, if it is a port session
 
 	ctx    context.Context
@@ -43,7 +43,7 @@ type relay struct {
 	remote atomic.Pointer[remoteSession]
 }
 
-func (s *Sandbox) newRelay(id string, n *node, owner, port string) *relay {
+func (s *Sandbox) newRelay(id string, n *node, owner *principal, port string) *relay {
 	r := &relay{sandbox: s, id: id, node: n, owner: owner, port: port, messageRate: newMessageRate(), dialed: make(chan struct{})}
 	r.ctx, r.cancel = context.WithCancel(s.ctx)
 	r.toClient, r.toAgent = newLane(r.ctx, s.config.RoundTrip/2), newLane(r.ctx, s.config.RoundTrip/2)
@@ -52,7 +52,7 @@ func (s *Sandbox) newRelay(id string, n *node, owner, port string) *relay {
 		r.end("Your session timed out due to inactivity and has been terminated.")
 	})
 	s.mu.Lock()
-	s.sessions[id] = r
+	s.sessions[id], s.owners[id] = r, owner
 	n.sessions++
 	s.counts.PeakSessions = max(s.counts.PeakSessions, n.sessions)
 	s.mu.Unlock()

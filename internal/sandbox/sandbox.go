@@ -39,6 +39,8 @@ const (
 // Config describes a sandbox. The zero value has no nodes and behaves like AWS.
 type Config struct {
 	Nodes []Node
+	// Documents are the names of more shell documents, which act as the default one.
+	Documents []string
 	// RoundTrip is added between client and agent, half in each direction.
 	RoundTrip time.Duration
 	Faults    Faults
@@ -77,6 +79,8 @@ type Sandbox struct {
 
 	mu         sync.Mutex
 	principals map[string]*principal // by access key id
+	policies   map[string]*policy    // by a principal's name
+	owners     map[string]*principal // by session, ended ones included
 	sessions   map[string]*relay
 	quotas     map[string]*rate.Limiter
 	refusals   []*Refusal
@@ -91,7 +95,7 @@ func Start(config Config) (*Sandbox, error) {
 	s := &Sandbox{
 		config: config, master: agent.NewAEAD([]byte(rand.Text() + rand.Text())[:32]),
 		nodes: map[string]*node{}, principals: map[string]*principal{}, sessions: map[string]*relay{},
-		quotas: map[string]*rate.Limiter{},
+		quotas: map[string]*rate.Limiter{}, policies: map[string]*policy{}, owners: map[string]*principal{},
 	}
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	s.dice.set(config.Faults, config.Seed)

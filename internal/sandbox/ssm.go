@@ -22,12 +22,12 @@ func (s *Sandbox) startSession(in request) (object, *apiError) {
 		port = append(in.Parameters["portNumber"], "22")[0]
 	}
 	switch {
-	case in.DocumentName != "" && in.DocumentName != ShellDocument && port == "":
+	case in.DocumentName != "" && in.DocumentName != ShellDocument && port == "" && !slices.Contains(s.config.Documents, in.DocumentName):
 		return nil, &apiError{"InvalidDocument", "Document with name " + in.DocumentName + " does not exist."}
 	case n == nil || in.region != Region || n.offline.Load():
 		return nil, &apiError{"TargetNotConnected", in.Target + " is not connected."}
 	}
-	r := s.newRelay(path.Base(in.who.arn)+"-"+strings.ToLower(rand.Text()), n, in.who.arn, port)
+	r := s.newRelay(path.Base(in.who.arn)+"-"+strings.ToLower(rand.Text()), n, in.who, port)
 	if r == nil {
 		return nil, &apiError{"InternalServerError", "The sandbox is closing."}
 	}
@@ -38,7 +38,7 @@ func (s *Sandbox) startSession(in request) (object, *apiError) {
 // resume and terminate only their own.
 func (s *Sandbox) owned(in request, action string) (*relay, *apiError) {
 	r := s.relay(in.SessionID)
-	if r != nil && r.owner != in.who.arn {
+	if r != nil && !s.mayTouch(in.who, r) {
 		return nil, denied(in.who, action, in.SessionID)
 	}
 	return r, nil
@@ -77,6 +77,10 @@ func (s *Sandbox) describeInstances(in request) (object, *apiError) {
 	if in.MaxResults > 50 {
 		return nil, &apiError{"ValidationException", "MaxResults must be at most 50."}
 	}
+	isTag := func(f filter) bool { return strings.HasPrefix(f.Key, "tag:") }
+	if slices.ContainsFunc(in.Filters, isTag) && len(slices.DeleteFunc(slices.Clone(in.Filters), isTag)) > 0 {
+		return nil, &apiError{"InvalidInstanceInformationFilterValue", "Tag filters cannot be combined with other filters."}
+	}
 	list := []object{}
 	for _, n := range s.order {
 		if in.region != Region || slices.ContainsFunc(in.Filters, func(f filter) bool { return !f.admits(n) }) {
@@ -104,13 +108,27 @@ func (s *Sandbox) describeInstances(in request) (object, *apiError) {
 	return page, nil
 }
 
-func (s *Sandbox) nameTags(request) (object, *apiError) {
+func (n *node) arn() string {
+	if strings.HasPrefix(n.ID, "mi-") {
+		return "arn:aws:ssm:" + Region + ":" + Account + ":managed-instance/" + n.ID
+	}
+	return "arn:aws:ec2:" + Region + ":" + Account + ":instance/" + n.ID
+}
+
+func (s *Sandbox) resourceTags(in request) (object, *apiError) {
+	if len(in.ResourceARNList) > 100 || len(in.ResourceARNList) > 0 && in.ResourcesPerPage > 0 {
+		return nil, &apiError{"InvalidParameterException", "ResourceARNList takes at most 100 ARNs, and no paging."}
+	}
 	list := []object{}
 	for _, n := range s.order {
-		if name, ok := n.Tags["Name"]; ok {
-			arn := "arn:aws:ec2:" + Region + ":" + Account + ":instance/" + n.ID
-			list = append(list, object{"ResourceARN": arn, "Tags": []object{{"Key": "Name", "Value": name}}})
+		if len(n.Tags) == 0 || len(in.ResourceARNList) > 0 && !slices.Contains(in.ResourceARNList, n.arn()) {
+			continue
 		}
+		var tags []object
+		for key, value := range n.Tags {
+			tags = append(tags, object{"Key": key, "Value": value})
+		}
+		list = append(list, object{"ResourceARN": n.arn(), "Tags": tags})
 	}
 	return object{"ResourceTagMappingList": list}, nil
 }

@@ -23,7 +23,7 @@ func (s *Sandbox) serveSTS(w http.ResponseWriter, r *http.Request, body []byte) 
 	failure = s.admit("sts", Call{Action: action, Subject: form.Get("RoleArn")}, who, failure, func() *apiError {
 		switch action {
 		case "GetCallerIdentity":
-			result = fmt.Sprintf("<Arn>%s</Arn><UserId>%s</UserId><Account>%s</Account>", html.EscapeString(who.arn), who.keys.ID, Account)
+			result = fmt.Sprintf("<Arn>%s</Arn><UserId>%s</UserId><Account>%s</Account>", html.EscapeString(who.arn), html.EscapeString(who.userID), Account)
 		case "AssumeRole", "AssumeRoleWithWebIdentity":
 			keys := s.AssumeRole(path.Base(form.Get("RoleArn")), form.Get("RoleSessionName"))
 			result = fmt.Sprintf("<Credentials><AccessKeyId>%s</AccessKeyId><SecretAccessKey>%s</SecretAccessKey>"+

@@ -7,19 +7,18 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ssm"
 	"github.com/aws/aws-sdk-go-v2/service/ssm/types"
-	"golang.org/x/sync/singleflight"
 
+	"github.com/ssmd/ssmd/internal/nodeid"
 	"github.com/ssmd/ssmd/session"
 )
 
 // NamePrefix marks a target that is a name and not an id.
-const NamePrefix = "name:"
+const NamePrefix = nodeid.NamePrefix
 
 // The ways in which a name can fail.
 const (
@@ -32,8 +31,6 @@ const (
 	listTimeout = 5 * time.Minute
 	// Names are a nicety, and a private network may have no way to their service.
 	namesTimeout = 3 * time.Second
-	// A playbook asks for the same name with every task.
-	cacheLifetime = 15 * time.Second
 )
 
 // Node is a managed node.
@@ -93,76 +90,4 @@ func Lookup(ctx context.Context, id *session.Identity, target string) (found *No
 		return nil
 	})
 	return found, err
-}
-
-// Finder answers questions about tags from a short-lived cache. The zero value works.
-type Finder struct {
-	lookups singleflight.Group
-	cache   sync.Map // of []Node
-}
-
-// Tagged returns the nodes with a tag, given as Key=Value, or all if it is empty.
-func (f *Finder) Tagged(ctx context.Context, id *session.Identity, tag string) ([]Node, error) {
-	key := fmt.Sprintf("%s %s %s %q", id.Config().Key, id.Config().AWS.Region, id.Endpoint(), tag)
-	if nodes, ok := f.cache.Load(key); ok {
-		return nodes.([]Node), nil
-	}
-	lookup := f.lookups.DoChan(key, func() (any, error) {
-		var all []Node
-		filters, err := Filters(slices.DeleteFunc([]string{tag}, func(tag string) bool { return tag == "" }))
-		if err != nil {
-			return all, err
-		}
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), listTimeout)
-		defer cancel()
-		err = Describe(ctx, id, filters, func(nodes []Node) error {
-			all = append(all, nodes...)
-			return nil
-		})
-		if err == nil {
-			f.cache.Store(key, all)
-			time.AfterFunc(cacheLifetime, func() { f.cache.Delete(key) })
-		}
-		return all, err
-	})
-	select {
-	case result := <-lookup:
-		return result.Val.([]Node), result.Err
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
-}
-
-// Resolve returns the id of the one node with a name: its Name tag, or failing
-// that the name that Describe shows. visible hides nodes from the error.
-func (f *Finder) Resolve(ctx context.Context, id *session.Identity, name string, visible func(id string) bool) (string, error) {
-	if name == "" {
-		return "", session.Invalid("the name after " + NamePrefix + " is empty")
-	}
-	matches, err := f.Tagged(ctx, id, "Name="+name)
-	if err == nil && len(matches) == 0 {
-		matches, err = f.Tagged(ctx, id, "")
-		matches = slices.DeleteFunc(slices.Clone(matches), func(n Node) bool { return n.Name != name })
-	}
-	switch {
-	case err != nil:
-		return "", err
-	case len(matches) == 1:
-		return matches[0].ID, nil
-	case len(matches) == 0:
-		return "", &session.Error{
-			Reason: ReasonNoMatch, Hint: "`ssmd targets` lists the nodes",
-			Cause: fmt.Sprintf("no managed node is named %q in %s, as seen by %s", name, id.Config().AWS.Region, id.Config().Label),
-		}
-	}
-	var listed []string
-	for _, n := range matches {
-		if visible(n.ID) {
-			listed = append(listed, n.ID+" ("+n.Status+")")
-		}
-	}
-	return "", &session.Error{
-		Reason: ReasonAmbiguous, Hint: "give the id, or --tag Name=NAME for all of them",
-		Cause: fmt.Sprintf("%d nodes are named %q: %s", len(matches), name, strings.Join(listed[:min(len(listed), 50)], ", ")),
-	}
 }

@@ -2,23 +2,40 @@
 package textfile
 
 import (
-	"bytes"
-	"encoding/binary"
+	"fmt"
+	"io"
+	"os"
 	"strings"
-	"unicode/utf16"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
-// Decode returns UTF-8 with line feeds, whatever the byte-order mark and line ends were.
-func Decode(data []byte) string {
-	text := string(data)
-	for mark, order := range map[string]binary.ByteOrder{"\xff\xfe": binary.LittleEndian, "\xfe\xff": binary.BigEndian} {
-		if rest, ok := bytes.CutPrefix(data, []byte(mark)); ok {
-			units := make([]uint16, len(rest)/2)
-			for i := range units {
-				units[i] = order.Uint16(rest[2*i:])
-			}
-			text = string(utf16.Decode(units))
-		}
+// maxSize leaves room for a million nodes by their ARNs.
+const maxSize = 128 << 20
+
+// A file that was joined from others has marks inside, and one from a web page has hard spaces.
+var plain = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\uFEFF", "", "\u00a0", " ")
+
+// Read returns a file as UTF-8 with line feeds.
+func Read(path string) (string, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return "", err
 	}
-	return strings.NewReplacer("\uFEFF", "", "\r\n", "\n", "\r", "\n", "\u00a0", " ").Replace(text)
+	defer file.Close()
+	return ReadFrom(file, path)
+}
+
+// ReadFrom is Read for a stream, which errors call name.
+func ReadFrom(r io.Reader, name string) (string, error) {
+	data, err := io.ReadAll(io.LimitReader(r, maxSize+1))
+	if err != nil {
+		return "", err
+	}
+	if len(data) > maxSize {
+		return "", fmt.Errorf("%s is over the limit of %d MiB", name, maxSize>>20)
+	}
+	text, _, err := transform.Bytes(unicode.BOMOverride(unicode.UTF8.NewDecoder()), data)
+	return plain.Replace(string(text)), err
 }

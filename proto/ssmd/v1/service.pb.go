@@ -74,6 +74,103 @@ func (Verdict) EnumDescriptor() ([]byte, []int) {
 	return file_ssmd_v1_service_proto_rawDescGZIP(), []int{0}
 }
 
+type ResolveTargetRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Route *Route                 `protobuf:"bytes,1,opt,name=route,proto3" json:"route,omitempty"`
+	// The call that will follow, such as "Exec". It must be one that takes a Route.
+	Method        string `protobuf:"bytes,2,opt,name=method,proto3" json:"method,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResolveTargetRequest) Reset() {
+	*x = ResolveTargetRequest{}
+	mi := &file_ssmd_v1_service_proto_msgTypes[0]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResolveTargetRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResolveTargetRequest) ProtoMessage() {}
+
+func (x *ResolveTargetRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ssmd_v1_service_proto_msgTypes[0]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResolveTargetRequest.ProtoReflect.Descriptor instead.
+func (*ResolveTargetRequest) Descriptor() ([]byte, []int) {
+	return file_ssmd_v1_service_proto_rawDescGZIP(), []int{0}
+}
+
+func (x *ResolveTargetRequest) GetRoute() *Route {
+	if x != nil {
+		return x.Route
+	}
+	return nil
+}
+
+func (x *ResolveTargetRequest) GetMethod() string {
+	if x != nil {
+		return x.Method
+	}
+	return ""
+}
+
+type ResolveTargetResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResolveTargetResponse) Reset() {
+	*x = ResolveTargetResponse{}
+	mi := &file_ssmd_v1_service_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResolveTargetResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResolveTargetResponse) ProtoMessage() {}
+
+func (x *ResolveTargetResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_ssmd_v1_service_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResolveTargetResponse.ProtoReflect.Descriptor instead.
+func (*ResolveTargetResponse) Descriptor() ([]byte, []int) {
+	return file_ssmd_v1_service_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *ResolveTargetResponse) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
 type ListSessionsRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -82,7 +179,7 @@ type ListSessionsRequest struct {
 
 func (x *ListSessionsRequest) Reset() {
 	*x = ListSessionsRequest{}
-	mi := &file_ssmd_v1_service_proto_msgTypes[0]
+	mi := &file_ssmd_v1_service_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -94,7 +191,7 @@ func (x *ListSessionsRequest) String() string {
 func (*ListSessionsRequest) ProtoMessage() {}
 
 func (x *ListSessionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ssmd_v1_service_proto_msgTypes[0]
+	mi := &file_ssmd_v1_service_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -107,7 +204,7 @@ func (x *ListSessionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSessionsRequest.ProtoReflect.Descriptor instead.
 func (*ListSessionsRequest) Descriptor() ([]byte, []int) {
-	return file_ssmd_v1_service_proto_rawDescGZIP(), []int{0}
+	return file_ssmd_v1_service_proto_rawDescGZIP(), []int{2}
 }
 
 type ListSessionsResponse struct {
@@ -122,7 +219,7 @@ type ListSessionsResponse struct {
 
 func (x *ListSessionsResponse) Reset() {
 	*x = ListSessionsResponse{}
-	mi := &file_ssmd_v1_service_proto_msgTypes[1]
+	mi := &file_ssmd_v1_service_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -134,7 +231,7 @@ func (x *ListSessionsResponse) String() string {
 func (*ListSessionsResponse) ProtoMessage() {}
 
 func (x *ListSessionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ssmd_v1_service_proto_msgTypes[1]
+	mi := &file_ssmd_v1_service_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -147,7 +244,7 @@ func (x *ListSessionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSessionsResponse.ProtoReflect.Descriptor instead.
 func (*ListSessionsResponse) Descriptor() ([]byte, []int) {
-	return file_ssmd_v1_service_proto_rawDescGZIP(), []int{1}
+	return file_ssmd_v1_service_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *ListSessionsResponse) GetSessions() []*Session {
@@ -185,7 +282,7 @@ type CloseSessionsRequest struct {
 
 func (x *CloseSessionsRequest) Reset() {
 	*x = CloseSessionsRequest{}
-	mi := &file_ssmd_v1_service_proto_msgTypes[2]
+	mi := &file_ssmd_v1_service_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -197,7 +294,7 @@ func (x *CloseSessionsRequest) String() string {
 func (*CloseSessionsRequest) ProtoMessage() {}
 
 func (x *CloseSessionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ssmd_v1_service_proto_msgTypes[2]
+	mi := &file_ssmd_v1_service_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -210,7 +307,7 @@ func (x *CloseSessionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CloseSessionsRequest.ProtoReflect.Descriptor instead.
 func (*CloseSessionsRequest) Descriptor() ([]byte, []int) {
-	return file_ssmd_v1_service_proto_rawDescGZIP(), []int{2}
+	return file_ssmd_v1_service_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *CloseSessionsRequest) GetTarget() string {
@@ -243,7 +340,7 @@ type CloseSessionsResponse struct {
 
 func (x *CloseSessionsResponse) Reset() {
 	*x = CloseSessionsResponse{}
-	mi := &file_ssmd_v1_service_proto_msgTypes[3]
+	mi := &file_ssmd_v1_service_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -255,7 +352,7 @@ func (x *CloseSessionsResponse) String() string {
 func (*CloseSessionsResponse) ProtoMessage() {}
 
 func (x *CloseSessionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ssmd_v1_service_proto_msgTypes[3]
+	mi := &file_ssmd_v1_service_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -268,7 +365,7 @@ func (x *CloseSessionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CloseSessionsResponse.ProtoReflect.Descriptor instead.
 func (*CloseSessionsResponse) Descriptor() ([]byte, []int) {
-	return file_ssmd_v1_service_proto_rawDescGZIP(), []int{3}
+	return file_ssmd_v1_service_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *CloseSessionsResponse) GetClosed() uint32 {
@@ -291,7 +388,7 @@ type ListTargetsRequest struct {
 
 func (x *ListTargetsRequest) Reset() {
 	*x = ListTargetsRequest{}
-	mi := &file_ssmd_v1_service_proto_msgTypes[4]
+	mi := &file_ssmd_v1_service_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -303,7 +400,7 @@ func (x *ListTargetsRequest) String() string {
 func (*ListTargetsRequest) ProtoMessage() {}
 
 func (x *ListTargetsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ssmd_v1_service_proto_msgTypes[4]
+	mi := &file_ssmd_v1_service_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -316,7 +413,7 @@ func (x *ListTargetsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTargetsRequest.ProtoReflect.Descriptor instead.
 func (*ListTargetsRequest) Descriptor() ([]byte, []int) {
-	return file_ssmd_v1_service_proto_rawDescGZIP(), []int{4}
+	return file_ssmd_v1_service_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ListTargetsRequest) GetIdentity() *Identity {
@@ -349,7 +446,7 @@ type ListTargetsResponse struct {
 
 func (x *ListTargetsResponse) Reset() {
 	*x = ListTargetsResponse{}
-	mi := &file_ssmd_v1_service_proto_msgTypes[5]
+	mi := &file_ssmd_v1_service_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -361,7 +458,7 @@ func (x *ListTargetsResponse) String() string {
 func (*ListTargetsResponse) ProtoMessage() {}
 
 func (x *ListTargetsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ssmd_v1_service_proto_msgTypes[5]
+	mi := &file_ssmd_v1_service_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -374,7 +471,7 @@ func (x *ListTargetsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTargetsResponse.ProtoReflect.Descriptor instead.
 func (*ListTargetsResponse) Descriptor() ([]byte, []int) {
-	return file_ssmd_v1_service_proto_rawDescGZIP(), []int{5}
+	return file_ssmd_v1_service_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ListTargetsResponse) GetTargets() []*Target {
@@ -399,7 +496,7 @@ type Target struct {
 
 func (x *Target) Reset() {
 	*x = Target{}
-	mi := &file_ssmd_v1_service_proto_msgTypes[6]
+	mi := &file_ssmd_v1_service_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -411,7 +508,7 @@ func (x *Target) String() string {
 func (*Target) ProtoMessage() {}
 
 func (x *Target) ProtoReflect() protoreflect.Message {
-	mi := &file_ssmd_v1_service_proto_msgTypes[6]
+	mi := &file_ssmd_v1_service_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -424,7 +521,7 @@ func (x *Target) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Target.ProtoReflect.Descriptor instead.
 func (*Target) Descriptor() ([]byte, []int) {
-	return file_ssmd_v1_service_proto_rawDescGZIP(), []int{6}
+	return file_ssmd_v1_service_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Target) GetId() string {
@@ -472,7 +569,7 @@ type DiagnoseRequest struct {
 
 func (x *DiagnoseRequest) Reset() {
 	*x = DiagnoseRequest{}
-	mi := &file_ssmd_v1_service_proto_msgTypes[7]
+	mi := &file_ssmd_v1_service_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -484,7 +581,7 @@ func (x *DiagnoseRequest) String() string {
 func (*DiagnoseRequest) ProtoMessage() {}
 
 func (x *DiagnoseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ssmd_v1_service_proto_msgTypes[7]
+	mi := &file_ssmd_v1_service_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -497,7 +594,7 @@ func (x *DiagnoseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiagnoseRequest.ProtoReflect.Descriptor instead.
 func (*DiagnoseRequest) Descriptor() ([]byte, []int) {
-	return file_ssmd_v1_service_proto_rawDescGZIP(), []int{7}
+	return file_ssmd_v1_service_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *DiagnoseRequest) GetRoute() *Route {
@@ -517,7 +614,7 @@ type DiagnoseResponse struct {
 
 func (x *DiagnoseResponse) Reset() {
 	*x = DiagnoseResponse{}
-	mi := &file_ssmd_v1_service_proto_msgTypes[8]
+	mi := &file_ssmd_v1_service_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -529,7 +626,7 @@ func (x *DiagnoseResponse) String() string {
 func (*DiagnoseResponse) ProtoMessage() {}
 
 func (x *DiagnoseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ssmd_v1_service_proto_msgTypes[8]
+	mi := &file_ssmd_v1_service_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -542,7 +639,7 @@ func (x *DiagnoseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiagnoseResponse.ProtoReflect.Descriptor instead.
 func (*DiagnoseResponse) Descriptor() ([]byte, []int) {
-	return file_ssmd_v1_service_proto_rawDescGZIP(), []int{8}
+	return file_ssmd_v1_service_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *DiagnoseResponse) GetChecks() []*Check {
@@ -566,7 +663,7 @@ type Check struct {
 
 func (x *Check) Reset() {
 	*x = Check{}
-	mi := &file_ssmd_v1_service_proto_msgTypes[9]
+	mi := &file_ssmd_v1_service_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -578,7 +675,7 @@ func (x *Check) String() string {
 func (*Check) ProtoMessage() {}
 
 func (x *Check) ProtoReflect() protoreflect.Message {
-	mi := &file_ssmd_v1_service_proto_msgTypes[9]
+	mi := &file_ssmd_v1_service_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -591,7 +688,7 @@ func (x *Check) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Check.ProtoReflect.Descriptor instead.
 func (*Check) Descriptor() ([]byte, []int) {
-	return file_ssmd_v1_service_proto_rawDescGZIP(), []int{9}
+	return file_ssmd_v1_service_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Check) GetName() string {
@@ -637,7 +734,7 @@ type ShutdownRequest struct {
 
 func (x *ShutdownRequest) Reset() {
 	*x = ShutdownRequest{}
-	mi := &file_ssmd_v1_service_proto_msgTypes[10]
+	mi := &file_ssmd_v1_service_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -649,7 +746,7 @@ func (x *ShutdownRequest) String() string {
 func (*ShutdownRequest) ProtoMessage() {}
 
 func (x *ShutdownRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ssmd_v1_service_proto_msgTypes[10]
+	mi := &file_ssmd_v1_service_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -662,7 +759,7 @@ func (x *ShutdownRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownRequest.ProtoReflect.Descriptor instead.
 func (*ShutdownRequest) Descriptor() ([]byte, []int) {
-	return file_ssmd_v1_service_proto_rawDescGZIP(), []int{10}
+	return file_ssmd_v1_service_proto_rawDescGZIP(), []int{12}
 }
 
 type ShutdownResponse struct {
@@ -673,7 +770,7 @@ type ShutdownResponse struct {
 
 func (x *ShutdownResponse) Reset() {
 	*x = ShutdownResponse{}
-	mi := &file_ssmd_v1_service_proto_msgTypes[11]
+	mi := &file_ssmd_v1_service_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -685,7 +782,7 @@ func (x *ShutdownResponse) String() string {
 func (*ShutdownResponse) ProtoMessage() {}
 
 func (x *ShutdownResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ssmd_v1_service_proto_msgTypes[11]
+	mi := &file_ssmd_v1_service_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -698,14 +795,19 @@ func (x *ShutdownResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownResponse.ProtoReflect.Descriptor instead.
 func (*ShutdownResponse) Descriptor() ([]byte, []int) {
-	return file_ssmd_v1_service_proto_rawDescGZIP(), []int{11}
+	return file_ssmd_v1_service_proto_rawDescGZIP(), []int{13}
 }
 
 var File_ssmd_v1_service_proto protoreflect.FileDescriptor
 
 const file_ssmd_v1_service_proto_rawDesc = "" +
 	"\n" +
-	"\x15ssmd/v1/service.proto\x12\assmd.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x14ssmd/v1/common.proto\x1a\x12ssmd/v1/exec.proto\x1a\x13ssmd/v1/files.proto\"\x15\n" +
+	"\x15ssmd/v1/service.proto\x12\assmd.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x14ssmd/v1/common.proto\x1a\x12ssmd/v1/exec.proto\x1a\x13ssmd/v1/files.proto\"T\n" +
+	"\x14ResolveTargetRequest\x12$\n" +
+	"\x05route\x18\x01 \x01(\v2\x0e.ssmd.v1.RouteR\x05route\x12\x16\n" +
+	"\x06method\x18\x02 \x01(\tR\x06method\"'\n" +
+	"\x15ResolveTargetResponse\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"\x15\n" +
 	"\x13ListSessionsRequest\"p\n" +
 	"\x14ListSessionsResponse\x12,\n" +
 	"\bsessions\x18\x01 \x03(\v2\x10.ssmd.v1.SessionR\bsessions\x12\x18\n" +
@@ -746,7 +848,7 @@ const file_ssmd_v1_service_proto_rawDesc = "" +
 	"\n" +
 	"VERDICT_OK\x10\x01\x12\x13\n" +
 	"\x0fVERDICT_SKIPPED\x10\x02\x12\x12\n" +
-	"\x0eVERDICT_FAILED\x10\x032\x82\x05\n" +
+	"\x0eVERDICT_FAILED\x10\x032\xd2\x05\n" +
 	"\vSsmdService\x127\n" +
 	"\x04Exec\x12\x14.ssmd.v1.ExecRequest\x1a\x15.ssmd.v1.ExecResponse(\x010\x01\x120\n" +
 	"\x03Run\x12\x13.ssmd.v1.RunRequest\x1a\x14.ssmd.v1.RunResponse\x124\n" +
@@ -755,7 +857,8 @@ const file_ssmd_v1_service_proto_rawDesc = "" +
 	"\x04Stat\x12\x14.ssmd.v1.StatRequest\x1a\x15.ssmd.v1.StatResponse\x12K\n" +
 	"\fListSessions\x12\x1c.ssmd.v1.ListSessionsRequest\x1a\x1d.ssmd.v1.ListSessionsResponse\x12N\n" +
 	"\rCloseSessions\x12\x1d.ssmd.v1.CloseSessionsRequest\x1a\x1e.ssmd.v1.CloseSessionsResponse\x12J\n" +
-	"\vListTargets\x12\x1b.ssmd.v1.ListTargetsRequest\x1a\x1c.ssmd.v1.ListTargetsResponse0\x01\x12?\n" +
+	"\vListTargets\x12\x1b.ssmd.v1.ListTargetsRequest\x1a\x1c.ssmd.v1.ListTargetsResponse0\x01\x12N\n" +
+	"\rResolveTarget\x12\x1d.ssmd.v1.ResolveTargetRequest\x1a\x1e.ssmd.v1.ResolveTargetResponse\x12?\n" +
 	"\bDiagnose\x12\x18.ssmd.v1.DiagnoseRequest\x1a\x19.ssmd.v1.DiagnoseResponse\x12?\n" +
 	"\bShutdown\x12\x18.ssmd.v1.ShutdownRequest\x1a\x19.ssmd.v1.ShutdownResponseB+Z)github.com/ssmd/ssmd/proto/ssmd/v1;ssmdv1b\x06proto3"
 
@@ -772,72 +875,77 @@ func file_ssmd_v1_service_proto_rawDescGZIP() []byte {
 }
 
 var file_ssmd_v1_service_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_ssmd_v1_service_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_ssmd_v1_service_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_ssmd_v1_service_proto_goTypes = []any{
 	(Verdict)(0),                  // 0: ssmd.v1.Verdict
-	(*ListSessionsRequest)(nil),   // 1: ssmd.v1.ListSessionsRequest
-	(*ListSessionsResponse)(nil),  // 2: ssmd.v1.ListSessionsResponse
-	(*CloseSessionsRequest)(nil),  // 3: ssmd.v1.CloseSessionsRequest
-	(*CloseSessionsResponse)(nil), // 4: ssmd.v1.CloseSessionsResponse
-	(*ListTargetsRequest)(nil),    // 5: ssmd.v1.ListTargetsRequest
-	(*ListTargetsResponse)(nil),   // 6: ssmd.v1.ListTargetsResponse
-	(*Target)(nil),                // 7: ssmd.v1.Target
-	(*DiagnoseRequest)(nil),       // 8: ssmd.v1.DiagnoseRequest
-	(*DiagnoseResponse)(nil),      // 9: ssmd.v1.DiagnoseResponse
-	(*Check)(nil),                 // 10: ssmd.v1.Check
-	(*ShutdownRequest)(nil),       // 11: ssmd.v1.ShutdownRequest
-	(*ShutdownResponse)(nil),      // 12: ssmd.v1.ShutdownResponse
-	(*Session)(nil),               // 13: ssmd.v1.Session
-	(*Identity)(nil),              // 14: ssmd.v1.Identity
+	(*ResolveTargetRequest)(nil),  // 1: ssmd.v1.ResolveTargetRequest
+	(*ResolveTargetResponse)(nil), // 2: ssmd.v1.ResolveTargetResponse
+	(*ListSessionsRequest)(nil),   // 3: ssmd.v1.ListSessionsRequest
+	(*ListSessionsResponse)(nil),  // 4: ssmd.v1.ListSessionsResponse
+	(*CloseSessionsRequest)(nil),  // 5: ssmd.v1.CloseSessionsRequest
+	(*CloseSessionsResponse)(nil), // 6: ssmd.v1.CloseSessionsResponse
+	(*ListTargetsRequest)(nil),    // 7: ssmd.v1.ListTargetsRequest
+	(*ListTargetsResponse)(nil),   // 8: ssmd.v1.ListTargetsResponse
+	(*Target)(nil),                // 9: ssmd.v1.Target
+	(*DiagnoseRequest)(nil),       // 10: ssmd.v1.DiagnoseRequest
+	(*DiagnoseResponse)(nil),      // 11: ssmd.v1.DiagnoseResponse
+	(*Check)(nil),                 // 12: ssmd.v1.Check
+	(*ShutdownRequest)(nil),       // 13: ssmd.v1.ShutdownRequest
+	(*ShutdownResponse)(nil),      // 14: ssmd.v1.ShutdownResponse
 	(*Route)(nil),                 // 15: ssmd.v1.Route
-	(*durationpb.Duration)(nil),   // 16: google.protobuf.Duration
-	(*Failure)(nil),               // 17: ssmd.v1.Failure
-	(*ExecRequest)(nil),           // 18: ssmd.v1.ExecRequest
-	(*RunRequest)(nil),            // 19: ssmd.v1.RunRequest
-	(*PutRequest)(nil),            // 20: ssmd.v1.PutRequest
-	(*GetRequest)(nil),            // 21: ssmd.v1.GetRequest
-	(*StatRequest)(nil),           // 22: ssmd.v1.StatRequest
-	(*ExecResponse)(nil),          // 23: ssmd.v1.ExecResponse
-	(*RunResponse)(nil),           // 24: ssmd.v1.RunResponse
-	(*PutResponse)(nil),           // 25: ssmd.v1.PutResponse
-	(*GetResponse)(nil),           // 26: ssmd.v1.GetResponse
-	(*StatResponse)(nil),          // 27: ssmd.v1.StatResponse
+	(*Session)(nil),               // 16: ssmd.v1.Session
+	(*Identity)(nil),              // 17: ssmd.v1.Identity
+	(*durationpb.Duration)(nil),   // 18: google.protobuf.Duration
+	(*Failure)(nil),               // 19: ssmd.v1.Failure
+	(*ExecRequest)(nil),           // 20: ssmd.v1.ExecRequest
+	(*RunRequest)(nil),            // 21: ssmd.v1.RunRequest
+	(*PutRequest)(nil),            // 22: ssmd.v1.PutRequest
+	(*GetRequest)(nil),            // 23: ssmd.v1.GetRequest
+	(*StatRequest)(nil),           // 24: ssmd.v1.StatRequest
+	(*ExecResponse)(nil),          // 25: ssmd.v1.ExecResponse
+	(*RunResponse)(nil),           // 26: ssmd.v1.RunResponse
+	(*PutResponse)(nil),           // 27: ssmd.v1.PutResponse
+	(*GetResponse)(nil),           // 28: ssmd.v1.GetResponse
+	(*StatResponse)(nil),          // 29: ssmd.v1.StatResponse
 }
 var file_ssmd_v1_service_proto_depIdxs = []int32{
-	13, // 0: ssmd.v1.ListSessionsResponse.sessions:type_name -> ssmd.v1.Session
-	14, // 1: ssmd.v1.CloseSessionsRequest.identity:type_name -> ssmd.v1.Identity
-	14, // 2: ssmd.v1.ListTargetsRequest.identity:type_name -> ssmd.v1.Identity
-	7,  // 3: ssmd.v1.ListTargetsResponse.targets:type_name -> ssmd.v1.Target
-	15, // 4: ssmd.v1.DiagnoseRequest.route:type_name -> ssmd.v1.Route
-	10, // 5: ssmd.v1.DiagnoseResponse.checks:type_name -> ssmd.v1.Check
-	0,  // 6: ssmd.v1.Check.verdict:type_name -> ssmd.v1.Verdict
-	16, // 7: ssmd.v1.Check.spent:type_name -> google.protobuf.Duration
-	17, // 8: ssmd.v1.Check.failure:type_name -> ssmd.v1.Failure
-	18, // 9: ssmd.v1.SsmdService.Exec:input_type -> ssmd.v1.ExecRequest
-	19, // 10: ssmd.v1.SsmdService.Run:input_type -> ssmd.v1.RunRequest
-	20, // 11: ssmd.v1.SsmdService.Put:input_type -> ssmd.v1.PutRequest
-	21, // 12: ssmd.v1.SsmdService.Get:input_type -> ssmd.v1.GetRequest
-	22, // 13: ssmd.v1.SsmdService.Stat:input_type -> ssmd.v1.StatRequest
-	1,  // 14: ssmd.v1.SsmdService.ListSessions:input_type -> ssmd.v1.ListSessionsRequest
-	3,  // 15: ssmd.v1.SsmdService.CloseSessions:input_type -> ssmd.v1.CloseSessionsRequest
-	5,  // 16: ssmd.v1.SsmdService.ListTargets:input_type -> ssmd.v1.ListTargetsRequest
-	8,  // 17: ssmd.v1.SsmdService.Diagnose:input_type -> ssmd.v1.DiagnoseRequest
-	11, // 18: ssmd.v1.SsmdService.Shutdown:input_type -> ssmd.v1.ShutdownRequest
-	23, // 19: ssmd.v1.SsmdService.Exec:output_type -> ssmd.v1.ExecResponse
-	24, // 20: ssmd.v1.SsmdService.Run:output_type -> ssmd.v1.RunResponse
-	25, // 21: ssmd.v1.SsmdService.Put:output_type -> ssmd.v1.PutResponse
-	26, // 22: ssmd.v1.SsmdService.Get:output_type -> ssmd.v1.GetResponse
-	27, // 23: ssmd.v1.SsmdService.Stat:output_type -> ssmd.v1.StatResponse
-	2,  // 24: ssmd.v1.SsmdService.ListSessions:output_type -> ssmd.v1.ListSessionsResponse
-	4,  // 25: ssmd.v1.SsmdService.CloseSessions:output_type -> ssmd.v1.CloseSessionsResponse
-	6,  // 26: ssmd.v1.SsmdService.ListTargets:output_type -> ssmd.v1.ListTargetsResponse
-	9,  // 27: ssmd.v1.SsmdService.Diagnose:output_type -> ssmd.v1.DiagnoseResponse
-	12, // 28: ssmd.v1.SsmdService.Shutdown:output_type -> ssmd.v1.ShutdownResponse
-	19, // [19:29] is the sub-list for method output_type
-	9,  // [9:19] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	15, // 0: ssmd.v1.ResolveTargetRequest.route:type_name -> ssmd.v1.Route
+	16, // 1: ssmd.v1.ListSessionsResponse.sessions:type_name -> ssmd.v1.Session
+	17, // 2: ssmd.v1.CloseSessionsRequest.identity:type_name -> ssmd.v1.Identity
+	17, // 3: ssmd.v1.ListTargetsRequest.identity:type_name -> ssmd.v1.Identity
+	9,  // 4: ssmd.v1.ListTargetsResponse.targets:type_name -> ssmd.v1.Target
+	15, // 5: ssmd.v1.DiagnoseRequest.route:type_name -> ssmd.v1.Route
+	12, // 6: ssmd.v1.DiagnoseResponse.checks:type_name -> ssmd.v1.Check
+	0,  // 7: ssmd.v1.Check.verdict:type_name -> ssmd.v1.Verdict
+	18, // 8: ssmd.v1.Check.spent:type_name -> google.protobuf.Duration
+	19, // 9: ssmd.v1.Check.failure:type_name -> ssmd.v1.Failure
+	20, // 10: ssmd.v1.SsmdService.Exec:input_type -> ssmd.v1.ExecRequest
+	21, // 11: ssmd.v1.SsmdService.Run:input_type -> ssmd.v1.RunRequest
+	22, // 12: ssmd.v1.SsmdService.Put:input_type -> ssmd.v1.PutRequest
+	23, // 13: ssmd.v1.SsmdService.Get:input_type -> ssmd.v1.GetRequest
+	24, // 14: ssmd.v1.SsmdService.Stat:input_type -> ssmd.v1.StatRequest
+	3,  // 15: ssmd.v1.SsmdService.ListSessions:input_type -> ssmd.v1.ListSessionsRequest
+	5,  // 16: ssmd.v1.SsmdService.CloseSessions:input_type -> ssmd.v1.CloseSessionsRequest
+	7,  // 17: ssmd.v1.SsmdService.ListTargets:input_type -> ssmd.v1.ListTargetsRequest
+	1,  // 18: ssmd.v1.SsmdService.ResolveTarget:input_type -> ssmd.v1.ResolveTargetRequest
+	10, // 19: ssmd.v1.SsmdService.Diagnose:input_type -> ssmd.v1.DiagnoseRequest
+	13, // 20: ssmd.v1.SsmdService.Shutdown:input_type -> ssmd.v1.ShutdownRequest
+	25, // 21: ssmd.v1.SsmdService.Exec:output_type -> ssmd.v1.ExecResponse
+	26, // 22: ssmd.v1.SsmdService.Run:output_type -> ssmd.v1.RunResponse
+	27, // 23: ssmd.v1.SsmdService.Put:output_type -> ssmd.v1.PutResponse
+	28, // 24: ssmd.v1.SsmdService.Get:output_type -> ssmd.v1.GetResponse
+	29, // 25: ssmd.v1.SsmdService.Stat:output_type -> ssmd.v1.StatResponse
+	4,  // 26: ssmd.v1.SsmdService.ListSessions:output_type -> ssmd.v1.ListSessionsResponse
+	6,  // 27: ssmd.v1.SsmdService.CloseSessions:output_type -> ssmd.v1.CloseSessionsResponse
+	8,  // 28: ssmd.v1.SsmdService.ListTargets:output_type -> ssmd.v1.ListTargetsResponse
+	2,  // 29: ssmd.v1.SsmdService.ResolveTarget:output_type -> ssmd.v1.ResolveTargetResponse
+	11, // 30: ssmd.v1.SsmdService.Diagnose:output_type -> ssmd.v1.DiagnoseResponse
+	14, // 31: ssmd.v1.SsmdService.Shutdown:output_type -> ssmd.v1.ShutdownResponse
+	21, // [21:32] is the sub-list for method output_type
+	10, // [10:21] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_ssmd_v1_service_proto_init() }
@@ -854,7 +962,7 @@ func file_ssmd_v1_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ssmd_v1_service_proto_rawDesc), len(file_ssmd_v1_service_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   12,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

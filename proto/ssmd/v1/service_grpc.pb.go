@@ -27,6 +27,7 @@ const (
 	SsmdService_ListSessions_FullMethodName  = "/ssmd.v1.SsmdService/ListSessions"
 	SsmdService_CloseSessions_FullMethodName = "/ssmd.v1.SsmdService/CloseSessions"
 	SsmdService_ListTargets_FullMethodName   = "/ssmd.v1.SsmdService/ListTargets"
+	SsmdService_ResolveTarget_FullMethodName = "/ssmd.v1.SsmdService/ResolveTarget"
 	SsmdService_Diagnose_FullMethodName      = "/ssmd.v1.SsmdService/Diagnose"
 	SsmdService_Shutdown_FullMethodName      = "/ssmd.v1.SsmdService/Shutdown"
 )
@@ -57,6 +58,9 @@ type SsmdServiceClient interface {
 	CloseSessions(ctx context.Context, in *CloseSessionsRequest, opts ...grpc.CallOption) (*CloseSessionsResponse, error)
 	// ListTargets shows managed nodes. It needs ssm:DescribeInstanceInformation.
 	ListTargets(ctx context.Context, in *ListTargetsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ListTargetsResponse], error)
+	// ResolveTarget returns the id that a route's target stands for. The policy
+	// judges it as the call that it prepares. Idempotent.
+	ResolveTarget(ctx context.Context, in *ResolveTargetRequest, opts ...grpc.CallOption) (*ResolveTargetResponse, error)
 	// Diagnose walks the path to a node on a session of its own.
 	Diagnose(ctx context.Context, in *DiagnoseRequest, opts ...grpc.CallOption) (*DiagnoseResponse, error)
 	// Shutdown starts to drain the daemon, as SIGTERM does, and returns.
@@ -175,6 +179,16 @@ func (c *ssmdServiceClient) ListTargets(ctx context.Context, in *ListTargetsRequ
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type SsmdService_ListTargetsClient = grpc.ServerStreamingClient[ListTargetsResponse]
 
+func (c *ssmdServiceClient) ResolveTarget(ctx context.Context, in *ResolveTargetRequest, opts ...grpc.CallOption) (*ResolveTargetResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ResolveTargetResponse)
+	err := c.cc.Invoke(ctx, SsmdService_ResolveTarget_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *ssmdServiceClient) Diagnose(ctx context.Context, in *DiagnoseRequest, opts ...grpc.CallOption) (*DiagnoseResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(DiagnoseResponse)
@@ -221,6 +235,9 @@ type SsmdServiceServer interface {
 	CloseSessions(context.Context, *CloseSessionsRequest) (*CloseSessionsResponse, error)
 	// ListTargets shows managed nodes. It needs ssm:DescribeInstanceInformation.
 	ListTargets(*ListTargetsRequest, grpc.ServerStreamingServer[ListTargetsResponse]) error
+	// ResolveTarget returns the id that a route's target stands for. The policy
+	// judges it as the call that it prepares. Idempotent.
+	ResolveTarget(context.Context, *ResolveTargetRequest) (*ResolveTargetResponse, error)
 	// Diagnose walks the path to a node on a session of its own.
 	Diagnose(context.Context, *DiagnoseRequest) (*DiagnoseResponse, error)
 	// Shutdown starts to drain the daemon, as SIGTERM does, and returns.
@@ -258,6 +275,9 @@ func (UnimplementedSsmdServiceServer) CloseSessions(context.Context, *CloseSessi
 }
 func (UnimplementedSsmdServiceServer) ListTargets(*ListTargetsRequest, grpc.ServerStreamingServer[ListTargetsResponse]) error {
 	return status.Error(codes.Unimplemented, "method ListTargets not implemented")
+}
+func (UnimplementedSsmdServiceServer) ResolveTarget(context.Context, *ResolveTargetRequest) (*ResolveTargetResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ResolveTarget not implemented")
 }
 func (UnimplementedSsmdServiceServer) Diagnose(context.Context, *DiagnoseRequest) (*DiagnoseResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Diagnose not implemented")
@@ -394,6 +414,24 @@ func _SsmdService_ListTargets_Handler(srv interface{}, stream grpc.ServerStream)
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type SsmdService_ListTargetsServer = grpc.ServerStreamingServer[ListTargetsResponse]
 
+func _SsmdService_ResolveTarget_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ResolveTargetRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SsmdServiceServer).ResolveTarget(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: SsmdService_ResolveTarget_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SsmdServiceServer).ResolveTarget(ctx, req.(*ResolveTargetRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _SsmdService_Diagnose_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(DiagnoseRequest)
 	if err := dec(in); err != nil {
@@ -452,6 +490,10 @@ var SsmdService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "CloseSessions",
 			Handler:    _SsmdService_CloseSessions_Handler,
+		},
+		{
+			MethodName: "ResolveTarget",
+			Handler:    _SsmdService_ResolveTarget_Handler,
 		},
 		{
 			MethodName: "Diagnose",

@@ -3,8 +3,10 @@ package targets
 import (
 	"context"
 	"path"
+	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/aws/arn"
 	tagging "github.com/aws/aws-sdk-go-v2/service/resourcegroupstaggingapi"
 	"github.com/aws/aws-sdk-go-v2/service/resourcegroupstaggingapi/types"
 
@@ -36,4 +38,39 @@ func NameTags(ctx context.Context, id *session.Identity) map[string]string {
 		}
 	}
 	return names
+}
+
+// tagsOf returns the tags of each node, which are none for one that does not exist.
+func tagsOf(ctx context.Context, id *session.Identity, nodes []string) (map[string]map[string]string, error) {
+	ctx, cancel := context.WithTimeout(ctx, namesTimeout)
+	defer cancel()
+	caller, err := id.CallerARN(ctx)
+	if err != nil {
+		return nil, err
+	}
+	resource, err := arn.Parse(caller)
+	if err != nil {
+		return nil, err
+	}
+	tags, request := map[string]map[string]string{}, &tagging.GetResourcesInput{}
+	for _, node := range nodes {
+		resource.Region, resource.Service, resource.Resource = id.Config().AWS.Region, "ec2", "instance/"+node
+		if strings.HasPrefix(node, "mi-") {
+			resource.Service, resource.Resource = "ssm", "managed-instance/"+node
+		}
+		tags[node], request.ResourceARNList = map[string]string{}, append(request.ResourceARNList, resource.String())
+	}
+	answer, err := tagging.NewFromConfig(id.Config().AWS).GetResources(ctx, request)
+	if err != nil {
+		return nil, err
+	}
+	for _, found := range answer.ResourceTagMappingList {
+		node := path.Base(aws.ToString(found.ResourceARN))
+		for _, tag := range found.Tags {
+			if tags[node] != nil {
+				tags[node][aws.ToString(tag.Key)] = aws.ToString(tag.Value)
+			}
+		}
+	}
+	return tags, nil
 }

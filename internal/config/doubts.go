@@ -1,0 +1,95 @@
+package config
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/ssmd/ssmd/internal/access"
+	"github.com/ssmd/ssmd/internal/nodeid"
+)
+
+// findUseless reports what loads, but cannot work.
+func (c *Config) findUseless(d *decoder) {
+	for key, problem := range c.TLS.Lapsed(time.Now()) {
+		d.report("tls."+key, "%s", problem)
+	}
+	for i, grant := range c.Callers {
+		if strings.EqualFold(grant.TokenSHA256, fmt.Sprintf("%x", sha256.Sum256(nil))) {
+			d.report(fmt.Sprintf("callers[%d].token_sha256", i), "it is the hash of an empty token, which is never admitted")
+		}
+	}
+	c.eachPattern(func(at, list, pattern string) {
+		if advice := whyNothingMatches(list, pattern); advice != "" {
+			d.report(at, "%q can match nothing; %s", pattern, advice)
+		}
+	})
+}
+
+// findDoubtful reports what cannot work on AWS, but does on a stand-in for it.
+func (c *Config) findDoubtful(d *decoder) {
+	c.eachPattern(func(at, list, pattern string) {
+		couldBeID := canStart(pattern, "i-") || canStart(pattern, "mi-") || canStart(pattern, "ecs:")
+		if list == "nodes" && !couldBeID && !strings.HasPrefix(pattern, "tag:") && whyNothingMatches(list, pattern) == "" {
+			d.report(at, "no node on AWS has an id like %q; for a name, write tag:Name=NAME", pattern)
+		}
+	})
+}
+
+func (c *Config) eachPattern(visit func(at, list, pattern string)) {
+	for i, grant := range c.Callers {
+		for j, rule := range grant.Allow {
+			for _, list := range listsOf(rule) {
+				for k, pattern := range list.patterns {
+					visit(fmt.Sprintf("callers[%d].allow[%d].%s[%d]", i, j, list.name, k), list.name, pattern)
+				}
+			}
+		}
+	}
+}
+
+type patternList struct {
+	name     string
+	patterns []string
+}
+
+func listsOf(r access.Rule) []patternList {
+	return []patternList{
+		{"nodes", r.Nodes}, {"regions", r.Regions}, {"roles", r.Roles}, {"users", r.Users},
+		{"documents", r.Documents}, {"buckets", r.Buckets}, {"bucket_endpoints", r.BucketEndpoints},
+	}
+}
+
+// canStart reports whether a pattern matches any text that has the prefix.
+func canStart(pattern, prefix string) bool {
+	start, _, open := strings.Cut(pattern, "*")
+	return strings.HasPrefix(start, prefix) || open && strings.HasPrefix(prefix, start)
+}
+
+func whyNothingMatches(list, pattern string) string {
+	open := strings.Contains(pattern, "*")
+	fits := func(shape string) bool { return regexp.MustCompile(shape).MatchString(pattern) }
+	id, _ := nodeid.Parse(pattern)
+	switch {
+	case list == "nodes" && strings.HasPrefix(pattern, "tag:"):
+	case list == "nodes" && strings.Contains(pattern, "="):
+		return "for a tag, write tag:" + regexp.MustCompile(`(?i)^tags?[:/. ]+`).ReplaceAllString(pattern, "")
+	case strings.ContainsAny(pattern, ", \t") && list != "roles":
+		return "a list is written [a, b]"
+	case list == "nodes" && id != pattern:
+		return "write " + id
+	case list == "nodes" && (pattern == "" || strings.ContainsAny(pattern, "?[]^$") || strings.HasPrefix(pattern, "arn:")):
+		return "expected an id, in which only * is special, or tag:Key=Value"
+	case list == "regions" && !fits(`^[a-z*][a-z0-9*-]*$`), list == "regions" && fits(`-\d[a-z]$`):
+		return "a region is written like eu-west-1"
+	case list == "roles" && pattern != "" && (!canStart(pattern, "arn:") || !open && !fits(`^arn:[a-z-]+:iam::\d{12}:role/\S+$`)):
+		return "a role is written like arn:aws:iam::123456789012:role/NAME"
+	case list == "buckets" && strings.Contains(pattern, "://"):
+		return "give only the bucket's name"
+	case list == "bucket_endpoints" && pattern != "" && !canStart(pattern, "http"):
+		return "an endpoint is a URL"
+	}
+	return ""
+}

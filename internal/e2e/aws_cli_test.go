@@ -1,0 +1,134 @@
+package e2e
+
+import (
+	"crypto/sha1"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/ssmd/ssmd/internal/sandbox"
+	"github.com/ssmd/ssmd/internal/testbed"
+)
+
+func lastSigner(u *testbed.User, action string) string {
+	names := strings.Fields("nobody " + signers(u, action))
+	return names[len(names)-1]
+}
+
+// credentialsProgram signs as name, and records its arguments.
+func credentialsProgram(u *testbed.User, path, name string) string {
+	return u.Write(path, "#!/bin/sh\nprintf '<%s>' \"$@\" >"+u.Home+"/args\necho '"+keysJSON(u.AssumeRole(name, "me"))+"'\n")
+}
+
+func TestCredentialsAreThoseOfTheAWSCLI(t *testing.T) {
+	aws := testbed.NeedSetting(t, "SSMD_TEST_AWS")
+	u := keyless(t)
+	testbed.Heavy(t)
+	u.Env = append(u.Env, "AWS_ENDPOINT_URL_SSO="+mock(t, func(w http.ResponseWriter, _ *http.Request) {
+		keys := u.AssumeRole("sso", "me")
+		fmt.Fprintf(w, `{"roleCredentials":{"accessKeyId":%q,"secretAccessKey":%q,"sessionToken":%q,"expiration":%d}}`, keys.ID, keys.Secret, keys.Token, keys.Expires.UnixMilli())
+	}))
+	u.Write(fmt.Sprintf(".aws/sso/cache/%x.json", sha1.Sum([]byte("my sso"))), `{"accessToken":"t","expiresAt":"2099-01-01T00:00:00Z"}`)
+	program := credentialsProgram(u, "my tools/creds", "process")
+	credentialsProgram(u, "bin/creds", "relative")
+	user := func(header, name string) string { return section(header, u.NewUser(name)) }
+	u.Write(".aws/config", strings.ReplaceAll(user(`profile "my dev"`, "double")+user("profile 'dev'", "single")+user(`profile  a\ b`, "escaped")+
+		user("profile ad#user;1", "marks")+user("profile default", "earlier")+user("default", "later")+fmt.Sprintf(`
+[profile sso]
+sso_session=my sso
+sso_account_id = 123456789012
+sso_role_name = Ops
+[sso-session 'my sso']
+sso_start_url = https://sso.invalid/start
+sso_region = us-sandbox-1
+[profile chained]
+source_profile = my dev
+role_arn = %schained
+[profile quoted]
+credential_process = "%s" --role "a b"
+[profile literal]
+Credential_Process: '%[2]s' $HOME ~ * #x ; "a\b\"" '' a\ b "it's"
+    | continued
+[profile relative]
+credential_process = ./bin/creds
+`, rolePrefix, program), "\n", "\r\n"))
+
+	for _, c := range []struct{ profile, signer, args string }{
+		{"my dev", "double", ""}, {"dev", "single", ""}, {"a b", "escaped", ""}, {"ad#user;1", "marks", ""}, {"default", "later", ""},
+		{"sso", "sso", ""}, {"chained", "chained", ""}, {"relative", "relative", "<>"}, {"quoted", "process", "<--role><a b>"},
+		{"literal", "process", `<$HOME><~><*><#x><;><a\b"><><a b><it's><|><continued>`},
+	} {
+		for action, command := range map[string]string{"GetCallerIdentity": aws + " sts get-caller-identity", "StartSession": "ssmd exec node true"} {
+			u.Run(": >args; AWS_PROFILE='" + c.profile + "' " + command)
+			equal(t, c.profile+" for "+action, lastSigner(u, action)+read(u.Home+"/args"), c.signer+c.args)
+		}
+	}
+	u.Expect("ssmd exec --profile 'my dev' node true; ssmd exec --profile 'ad#user;1' node true", "")
+	equal(t, "who started the session", lastSigner(u, "StartSession"), "marks")
+}
+
+func TestRelativeCredentialProcessIsTheCallers(t *testing.T) {
+	u := keyless(t)
+	credentialsProgram(u, "a/bin/creds", "a")
+	credentialsProgram(u, "b #2/bin/creds", "b")
+	u.Write("a/keys.json", keysJSON(u.AssumeRole("file", "me")))
+	u.Write(".aws/config", "[default]\ncredential_process = ./bin/creds\n[profile file]\ncredential_process = cat keys.json\n"+
+		"[profile fixed]\ncredential_process = "+credentialsProgram(u, "creds", "fixed")+"\n[profile torn]\ncredential_process = 'creds\n")
+	u.Env = append(u.Env, "SSMD_CONFIG="+u.Write("ssmd.yaml", "pool: {max_per_node: 9}"))
+	u.Expect(`for dir in a 'b #2' a; do (cd "$dir"; ssmd exec node true; ssmd exec --profile fixed node true); done; cd a; ssmd exec --profile file node true`, "")
+	equal(t, "who started sessions", signers(u, "StartSession"), "a fixed b file")
+	equal(t, "daemons", len(status(t, u).Daemons), 1)
+	u.Refused("ssmd exec node true", "NO_CREDENTIALS")
+	u.Refused("ssmd exec --profile torn node true", "NO_CREDENTIALS")
+
+	// Even a caller that sends its directory, as for a personal daemon, is not heeded by a shared one.
+	socket := strings.TrimSpace(u.Run(`ls "$SSMD_RUNTIME_DIR"/*.sock; ssmd stop`))
+	shared := u.Command("ssmd", "serve", "--listen", "unix://"+socket)
+	must(t, shared.Start())
+	eventually(t, "it listens", func() bool { return len(status(t, u).Daemons) == 1 })
+	u.Refused("cd a; ssmd exec node true", "NO_CREDENTIALS")
+	u.Run("ssmd stop")
+	must(t, shared.Wait())
+}
+
+const webID, dbID = "i-0123456789abcdef0", "i-0aaaaaaaaaaaaaaa1"
+
+func twoNodes() testbed.Options {
+	return testbed.On(sandbox.Node{ID: webID, Tags: map[string]string{"Name": "web-1"}}, sandbox.Node{ID: dbID})
+}
+
+func sortedLines(text string) string {
+	return strings.Join(slices.Sorted(strings.Lines(text)), "")
+}
+
+func TestTargetsFromTheAWSCLI(t *testing.T) {
+	aws := testbed.NeedSetting(t, "SSMD_TEST_AWS") + " ssm describe-instance-information "
+	t.Parallel()
+	u := testbed.NewUser(t, twoNodes())
+	const ids, exec = "--query 'InstanceInformationList[].InstanceId' ", " | ssmd exec --targets - echo ran"
+	for _, format := range []string{"text", "json"} {
+		equal(t, format, sortedLines(u.Run(aws+ids+"--output "+format+exec)), webID+": ran\n"+dbID+": ran\n")
+	}
+	u.Refused(aws+ids+"--output table"+exec, "table")
+	u.Refused(aws+"--query 'InstanceInformationList[].[InstanceId,PingStatus]' --output text"+exec, `"Online"`, "column")
+}
+
+func TestOneNodeIsOneNode(t *testing.T) {
+	m := newTeam(t, twoNodes())
+	arn := "arn:aws:ec2:" + sandbox.Region + ":" + sandbox.Account + ":instance/" + webID
+	m.Write("nodes", strings.Join([]string{"name:web-1", webID, strings.ToUpper(webID), arn, "name:" + webID + ".sandbox.internal\n"}, "\n"))
+	m.Expect("ssmd exec -n --targets nodes echo ran; tac nodes | ssmd exec --targets - --dry-run true | wc -l", "name:web-1: ran\n1\n")
+	m.Expect("ssmd exec "+strings.ToUpper(webID)+" true; ssmd exec "+arn+" true; ssmd close --json "+arn, "{\"closed\":1}\n")
+	m.Expect("AWS_REGION=eu-west-1 ssmd exec "+arn+" true", "")
+	m.Refused("ssmd exec --region eu-west-1 "+arn+" true", "the node's ARN is in "+sandbox.Region)
+	got := m.Try(`printf 'name:nobody\n` + dbID + `' | ssmd exec --targets - --json true`)
+	contains(t, got.Stdout, `"target":"name:nobody","error":{"reason":"NO_SUCH_TARGET"`, `"target":"`+dbID+`","status":0`)
+
+	// A policy that allows only Exec needs no change, and gains nothing.
+	d := m.serve("daemon", "callers: [{name: c, token_sha256: "+hashed("t")+", allow: [{methods: Exec, nodes: "+webID+"}]}]")
+	m.Env = append(m.Env, "SSMD_ADDR="+d.addr, "SSMD_TOKEN=t")
+	m.Expect("ssmd exec -n --targets nodes echo ran", "name:web-1: ran\n")
+	m.Refused("ssmd put --targets nodes nodes /tmp", "name:web-1: the daemon's policy does not let c call Put")
+}
