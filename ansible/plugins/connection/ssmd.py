@@ -222,6 +222,12 @@ class Connection(ConnectionBase):  # type: ignore[misc]
     def _settings(self) -> Settings:
         return Settings(self.get_option, set(self._variables))
 
+    def remote_shell(self) -> tuple[list[str], dict[str, str]]:
+        """Return a command that takes ssh's arguments and reaches this node whatever host they name, and its environment."""
+        settings = self._settings()
+        argv = [settings.option("executable"), "ssh", *settings.route_flags(), "-o", f'HostName="{settings.target}"']
+        return argv, settings.environment()
+
     def _program(self, settings: Settings) -> Program:
         return Program(settings.option("executable"), settings.environment(), settings.target)
 
@@ -248,7 +254,8 @@ class Connection(ConnectionBase):  # type: ignore[misc]
             if stdin and self.get_option("warm_modules") and not terminal_flags:
                 stdin = warm.wrap(stdin)
             flags = [*settings.route_flags(), *terminal_flags]
-            return self._retrying(lambda: program.execute(flags, cmd or " ", stdin, escalation))
+            line = escalation.guard(cmd) if escalation and not terminal_flags else cmd
+            return self._retrying(lambda: program.execute(flags, line or " ", stdin, escalation))
 
         outcome = run(escalation.first_flags(in_data) if escalation else [])
         if escalation:

@@ -14,6 +14,12 @@ from .program import Outcome
 
 PROMPT_TIMEOUT = 30
 NEEDS_TERMINAL = (b"must have a tty", b"must be run from a terminal", b"a terminal is required", b"must be a tty")
+# A sudo that logs drops the end of a long output, unless it has a terminal. Its pipes, unlike ssmd's, are not executable.
+# This goes inside Ansible's single quotes, and so has none.
+UNLESS_RELAYED = (
+    "if [ -p /proc/self/fd/1 ] && ! { [ -x /proc/self/fd/1 ] && [ -x /proc/self/fd/2 ]; }; "
+    "then echo sudo logs output, so a terminal is required >&2; exit 1; fi; "
+)
 
 
 class Escalation:
@@ -26,6 +32,12 @@ class Escalation:
     def of(cls, become: Any, command: str, connect_timeout: int) -> Escalation | None:
         """Ansible leaves become out of some commands."""
         return cls(become, connect_timeout) if become.success and become.success in command else None
+
+    def guard(self, command: str) -> str:
+        if self.become.name != "sudo":
+            return command
+        announcement = f"echo {self.become.success}"
+        return command.replace(announcement, UNLESS_RELAYED + announcement, 1)
 
     def first_flags(self, stdin: bytes | None) -> list[str]:
         """sudo and su take a password from a pipe, which keeps the streams exact. Others may not."""
@@ -65,7 +77,7 @@ class Escalation:
                         continue
                     if answered:
                         raise AnsibleError(f"Incorrect {self.become.name} password")
-                    process.stdin.write(os.fsencode(self.become.get_option("become_pass")) + b"\n")
+                    process.stdin.write(os.fsencode(str(self.become.get_option("become_pass"))) + b"\n")
                     seen[fd], answered = b"", True
         return seen[process.stdout.fileno()], seen[process.stderr.fileno()]
 
