@@ -10,10 +10,16 @@ digest() {
 	if command -v sha256sum >/dev/null; then sum=$(sha256sum); else sum=$(shasum -a 256); fi || exit
 	sum=${sum%% *}
 }
+# inspect GNU_FORMAT BSD_FORMAT FILE
+inspect() {
+	stat -L -c "$1" "$3" 2>/dev/null && return
+	if stat -c %s / >/dev/null 2>&1; then stat -L -c "$1" "$3"; else stat -L -f "$2" "$3"; fi
+}
 # A file that has not changed has the same stamp.
-describe() { stat -L -c '%s %a %Y %i/%y/%z' "$1"; }
+describe() { inspect '%s %a %Y %i/%y/%z' '%z %Mp%03Lp %m %i/%Fm/%Fc' "$1"; }
 pack() { if [ "$1" = gzip ]; then gzip -c; else cat; fi; }
-export LC_ALL=C
+# Without the second, macOS's tar adds a file ._NAME for extended attributes.
+export LC_ALL=C COPYFILE_DISABLE=1
 packing=plain
 command -v gzip >/dev/null && packing=gzip
 case $x_path in

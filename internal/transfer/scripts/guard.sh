@@ -4,6 +4,6 @@
 trap - EXIT
 (
 	trap '' HUP
-	while touched=$(stat -c %Y "$temp") && [ $(($(date +%s) - touched)) -lt 120 ]; do sleep 1; done
+	while touched=$(inspect %Y %m "$temp") && [ $(($(date +%s) - touched)) -lt 120 ]; do sleep 1; done
 	[ ! -e "$temp" ] || discard
 ) </dev/null >/dev/null 2>&1 &

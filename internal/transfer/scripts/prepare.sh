@@ -8,7 +8,7 @@ if [ "$x_tree" ]; then
 elif [ -d "$path" ]; then
 	fail "$path is a directory"
 elif [ -f "$path" ]; then
-	if [ "$x_sha" ] && [ -r "$path" ] && [ "$(stat -c %s "$path")" = "$x_size" ] && digest <"$path" && [ "$sum" = "$x_sha" ]; then
+	if [ "$x_sha" ] && [ -r "$path" ] && [ "$(inspect %s %z "$path")" = "$x_size" ] && digest <"$path" && [ "$sum" = "$x_sha" ]; then
 		[ -z "$x_force" ] || chmod "$x_mode" "$path" || exit
 		reply same
 		exit

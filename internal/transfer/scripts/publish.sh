@@ -7,8 +7,8 @@ fi
 set_mode() {
 	[ -f "$path" ] || exec chmod "$x_mode" "$temp"
 	if ! cp --attributes-only --preserve=all --no-preserve=timestamps "$path" "$temp" 2>/dev/null; then
-		chown "$(stat -c %u:%g "$path")" "$temp" 2>/dev/null
-		chmod "$(stat -c %a "$path")" "$temp" || exit
+		chown "$(inspect %u:%g %u:%g "$path")" "$temp" 2>/dev/null
+		chmod "$(inspect %a %Mp%03Lp "$path")" "$temp" || exit
 	fi
 	[ -z "$x_force" ] || chmod "$x_mode" "$temp"
 }

@@ -1,10 +1,11 @@
 # shellcheck shell=sh disable=SC2154
 # Verifies the temporary tar file, unpacks it privately, and renames what it
 # held into place: the whole tree if it is new, otherwise file by file.
+set_time() { touch -d "@$1" "$2" 2>/dev/null || TZ=UTC0 touch -t "$(TZ=UTC0 date -r "$1" +%Y%m%d%H%M.%S)" "$2"; }
 merge() (
 	from=$1 to=$2
 	[ -e "$to" ] || [ -h "$to" ] || [ ! -w "$from" ] || exec mv "$from" "$to"
-	was=$(stat -c '%a %Y' "$from") && chmod u+rwx "$from" && mkdir -p "$to" || exit
+	was=$(inspect '%a %Y' '%Mp%03Lp %m' "$from") && chmod u+rwx "$from" && mkdir -p "$to" || exit
 	[ -w "$to" ] || chmod u+rwx "$to" || exit
 	set --
 	for entry in "$from"/* "$from"/.[!.]* "$from"/..?*; do
@@ -18,7 +19,7 @@ merge() (
 	[ $# = 0 ] || mv -f "$@" "$to/" || exit
 	# Only its owner may change a folder's mode and time.
 	[ "$to" != "$path" ] || discard
-	chmod "${was% *}" "$to" 2>/dev/null && touch -d "@${was#* }" "$to"
+	chmod "${was% *}" "$to" 2>/dev/null && set_time "${was#* }" "$to"
 	true
 )
 trap discard EXIT
