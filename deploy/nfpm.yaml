@@ -9,6 +9,7 @@ section: admin
 recommends: [ca-certificates]
 scripts:
   postinstall: add-user.sh
+  preremove: stop-service.sh
 contents:
   - {src: build/ssmd, dst: /usr/bin/ssmd, file_info: {mode: 0755}}
   - {src: ssmd, dst: /usr/bin/ssmd-ssh, type: symlink}

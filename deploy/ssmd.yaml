@@ -1,5 +1,5 @@
-# docs/daemon.md describes every key. Check a change with:
-#   ssmd serve --config /etc/ssmd/ssmd.yaml --check
+# docs/daemon.md describes every key. Check a change, and load one to the callers, with:
+#   ssmd serve --config /etc/ssmd/ssmd.yaml --check && systemctl reload ssmd
 listen: unix:///run/ssmd/ssmd.sock
 state_dir: /var/lib/ssmd
 audit:
@@ -10,5 +10,5 @@ callers: []
 #  - name: deploy
 #    unix_user: deploy
 #    allow:
-#      - methods: [Exec, Run, Put, Get, Stat, ListSessions, CloseSessions]
+#      - methods: [Exec, Run, Put, Get, Stat, ListSessions, CloseSessions, ListTargets]
 #        nodes: ["tag:Env=staging"]

@@ -73,12 +73,20 @@ func TestPackages(t *testing.T) {
 	contains(t, names(dir), ".deb", ".rpm")
 	o := testbed.On(sandbox.Node{Isolated: true})
 	o.Simulated = true
-	output, err := testbed.NewSandbox(t, o).AsRoot(testbed.Node, "PATH=/usr/sbin:/usr/bin:/sbin:/bin; cd /; dpkg -i "+dir+`/*.deb >/dev/null
+	box := testbed.NewSandbox(t, o)
+	output, err := box.AsRoot(testbed.Node, "PATH=/usr/sbin:/usr/bin:/sbin:/bin; cd /; dpkg -i "+dir+`/*.deb >/dev/null
 		ssmd version; id -un ssmd; ssmd-ssh -V; test -s /usr/share/bash-completion/completions/ssmd
 		systemd-analyze verify /usr/lib/systemd/system/ssmd.service; ssmd serve --check --config /etc/ssmd/ssmd.yaml
 		`+mainJob)
 	must(t, err)
 	equal(t, "the output", output, "ssmd version 1.2.3\nssmd\nssmd 1.2.3\nLinux\n")
+
+	// No systemd runs here, so its tool only records what it is asked.
+	output, err = box.AsRoot(testbed.Node, `PATH=/usr/sbin:/usr/bin:/sbin:/bin; cd /; mkdir -p /run/systemd/system
+		printf '#!/bin/sh\necho "$*" >>/run/asked\n' >/usr/bin/systemctl
+		dpkg -i `+dir+`/*.deb >/dev/null; echo removing >>/run/asked; dpkg -r ssmd >/dev/null; grep -v daemon-reload /run/asked`)
+	must(t, err)
+	equal(t, "what an upgrade and a removal ask", output, "removing\ndisable --now ssmd.service\n")
 }
 
 func TestGoInstallFromGit(t *testing.T) {

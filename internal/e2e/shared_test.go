@@ -325,10 +325,19 @@ func TestReplicasBehindHAProxy(t *testing.T) {
 	}
 	equal(t, "starts: each node's calls stay on one replica", m.Succeeded("StartSession"), 12)
 
+	m.Env = append(m.Env, "SSMD_ADDR="+listener.Addr().String(), "SSMD_TOKEN=t")
+	caller, reap := spawn(t, m.User, "exec", "-n", "--runner", "sh", "n1", "echo running; sleep 665")
+	sleeps := func() bool { return strings.Contains(fmt.Sprint(m.Processes("n1")), "sleep 665") }
+	eventually(t, "it sleeps", sleeps)
+	must(t, caller.Kill())
+	reap()
+	eventually(t, "a killed caller's command ends", func() bool { return !sleeps() })
+	m.Expect(`printf 'name:n2.sandbox.internal\nn2\n' | ssmd exec --runner sh --targets - echo once | wc -l`, "1\n")
+
 	_, wait := background(t, on("n0", "echo x >>"+dir+"/f; sleep 600"))
 	eventually(t, "it runs", func() bool { return read(dir+"/f") != "" })
 	for _, d := range daemons {
-		if served := strings.Count(read(d.auditFile), `"event":"end"`); served == 36 {
+		if served := strings.Count(read(d.auditFile), `"event":"end"`); served >= 36 {
 			t.Error("one replica served every node")
 		}
 		if strings.Contains(read(d.auditFile), "sleep 600") {
