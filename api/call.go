@@ -12,8 +12,8 @@ import (
 	"go.uber.org/zap"
 	"google.golang.org/grpc/peer"
 
-	"github.com/ssmd/ssmd/internal/access"
-	"github.com/ssmd/ssmd/internal/audit"
+	"github.com/ssmd/ssmd/internal/daemon/access"
+	"github.com/ssmd/ssmd/internal/daemon/audit"
 	"github.com/ssmd/ssmd/session"
 )
 

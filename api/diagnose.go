@@ -9,9 +9,9 @@ import (
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/ssmd/ssmd/internal/access"
+	"github.com/ssmd/ssmd/internal/daemon/access"
+	"github.com/ssmd/ssmd/internal/daemon/targets"
 	"github.com/ssmd/ssmd/internal/nodeid"
-	"github.com/ssmd/ssmd/internal/targets"
 	ssmdv1 "github.com/ssmd/ssmd/proto/ssmd/v1"
 	"github.com/ssmd/ssmd/session"
 )

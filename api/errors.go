@@ -12,8 +12,8 @@ import (
 	"google.golang.org/protobuf/protoadapt"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/ssmd/ssmd/internal/targets"
-	"github.com/ssmd/ssmd/internal/transfer"
+	"github.com/ssmd/ssmd/internal/daemon/targets"
+	"github.com/ssmd/ssmd/internal/daemon/transfer"
 	ssmdv1 "github.com/ssmd/ssmd/proto/ssmd/v1"
 	"github.com/ssmd/ssmd/session"
 )

@@ -7,10 +7,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ssmd/ssmd/internal/access"
-	"github.com/ssmd/ssmd/internal/identity"
+	"github.com/ssmd/ssmd/internal/daemon/access"
+	"github.com/ssmd/ssmd/internal/daemon/identity"
+	"github.com/ssmd/ssmd/internal/daemon/targets"
 	"github.com/ssmd/ssmd/internal/nodeid"
-	"github.com/ssmd/ssmd/internal/targets"
 	ssmdv1 "github.com/ssmd/ssmd/proto/ssmd/v1"
 	"github.com/ssmd/ssmd/session"
 )

@@ -6,7 +6,7 @@ import (
 	"math"
 	"strings"
 
-	"github.com/ssmd/ssmd/internal/access"
+	"github.com/ssmd/ssmd/internal/daemon/access"
 	"github.com/ssmd/ssmd/internal/escape"
 	ssmdv1 "github.com/ssmd/ssmd/proto/ssmd/v1"
 	"github.com/ssmd/ssmd/session"

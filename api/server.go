@@ -21,10 +21,10 @@ import (
 	"google.golang.org/grpc/reflection"
 	"google.golang.org/grpc/status"
 
-	"github.com/ssmd/ssmd/internal/access"
-	"github.com/ssmd/ssmd/internal/audit"
-	"github.com/ssmd/ssmd/internal/identity"
-	"github.com/ssmd/ssmd/internal/targets"
+	"github.com/ssmd/ssmd/internal/daemon/access"
+	"github.com/ssmd/ssmd/internal/daemon/audit"
+	"github.com/ssmd/ssmd/internal/daemon/identity"
+	"github.com/ssmd/ssmd/internal/daemon/targets"
 	ssmdv1 "github.com/ssmd/ssmd/proto/ssmd/v1"
 	"github.com/ssmd/ssmd/session"
 )

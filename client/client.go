@@ -31,6 +31,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/ssmd/ssmd/internal/address"
+	"github.com/ssmd/ssmd/internal/front/autostart"
 	"github.com/ssmd/ssmd/internal/nodeid"
 	"github.com/ssmd/ssmd/internal/personal"
 	ssmdv1 "github.com/ssmd/ssmd/proto/ssmd/v1"
@@ -125,7 +126,7 @@ func (c *Client) localDialer(options Options) (dial func(context.Context) (net.C
 	socket, err := personal.Socket(executable, env)
 	c.addr = "unix://" + socket
 	c.dir, _ = syscall.Getwd() // without symlinks; it matters only to a relative credential_process
-	return func(ctx context.Context) (net.Conn, error) { return personal.Dial(ctx, executable, socket, env) }, err
+	return func(ctx context.Context) (net.Conn, error) { return autostart.Dial(ctx, executable, socket, env) }, err
 }
 
 // Close cancels every call in progress.

@@ -11,7 +11,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/ssmd/ssmd/internal/localfs"
+	"github.com/ssmd/ssmd/internal/front/localfs"
 	ssmdv1 "github.com/ssmd/ssmd/proto/ssmd/v1"
 )
 

@@ -10,7 +10,7 @@ import (
 	"io/fs"
 
 	"github.com/ssmd/ssmd/internal/escape"
-	"github.com/ssmd/ssmd/internal/localfs"
+	"github.com/ssmd/ssmd/internal/front/localfs"
 	ssmdv1 "github.com/ssmd/ssmd/proto/ssmd/v1"
 )
 

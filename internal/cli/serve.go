@@ -12,8 +12,8 @@ import (
 	"github.com/spf13/cobra"
 	"go.uber.org/zap/zapcore"
 
-	"github.com/ssmd/ssmd/internal/config"
 	"github.com/ssmd/ssmd/internal/daemon"
+	"github.com/ssmd/ssmd/internal/daemon/config"
 	"github.com/ssmd/ssmd/internal/personal"
 )
 

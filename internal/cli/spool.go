@@ -6,7 +6,7 @@ import (
 	"os"
 	"sync"
 
-	"github.com/ssmd/ssmd/internal/localfs"
+	"github.com/ssmd/ssmd/internal/front/localfs"
 )
 
 // spool lets many readers have one stream, each from its start and at its own

@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ssmd/ssmd/client"
-	"github.com/ssmd/ssmd/internal/localfs"
+	"github.com/ssmd/ssmd/internal/front/localfs"
 	ssmdv1 "github.com/ssmd/ssmd/proto/ssmd/v1"
 )
 

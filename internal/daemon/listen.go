@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/ssmd/ssmd/internal/address"
-	"github.com/ssmd/ssmd/internal/config"
+	"github.com/ssmd/ssmd/internal/daemon/config"
 	"github.com/ssmd/ssmd/internal/personal"
 )
 

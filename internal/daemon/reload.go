@@ -7,8 +7,8 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/ssmd/ssmd/internal/access"
-	"github.com/ssmd/ssmd/internal/config"
+	"github.com/ssmd/ssmd/internal/daemon/access"
+	"github.com/ssmd/ssmd/internal/daemon/config"
 	"github.com/ssmd/ssmd/session"
 )
 

@@ -7,8 +7,8 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/ssmd/ssmd/internal/identity"
-	"github.com/ssmd/ssmd/internal/journal"
+	"github.com/ssmd/ssmd/internal/daemon/identity"
+	"github.com/ssmd/ssmd/internal/daemon/journal"
 	"github.com/ssmd/ssmd/session"
 )
 

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/ssmd/ssmd/internal/sandbox"
 	"github.com/ssmd/ssmd/internal/testbed"
@@ -38,7 +39,7 @@ func TestRoleWhoseSessionNameChanges(t *testing.T) {
 	var renewals atomic.Int64
 	u.Env = append(u.Env, "AWS_CONTAINER_CREDENTIALS_FULL_URI="+mock(t, func(w http.ResponseWriter, _ *http.Request) {
 		keys := u.AssumeRole("pod", fmt.Sprint("eks-", renewals.Add(1)))
-		keys.Expires = keys.Expires.AddDate(0, 0, -1) // so that each call has a new name
+		keys.Expires = time.Now().Add(20 * time.Second) // so that each call has a new name
 		fmt.Fprint(w, keysJSON(keys))
 	}))
 	policy := func(roleID string) string {

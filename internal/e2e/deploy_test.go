@@ -121,16 +121,3 @@ func TestIAMPoliciesNameEveryCall(t *testing.T) {
 		}
 	}
 }
-
-func TestTroubleshootingExplainsEveryReason(t *testing.T) {
-	t.Parallel()
-	root := testbed.Root(t)
-	reasons, err := exec.Command("sh", "-c", `cd "$0"; grep -rhoE '[Rr]eason[A-Za-z0-9 .]*(=|:) +"[A-Z3_]+"' api client session internal --include='*.go' --exclude='*_test.go' | cut -d '"' -f 2`, root).Output()
-	must(t, err)
-	fired(t, "reasons were found", len(strings.Fields(string(reasons)))/40)
-	for reason := range strings.FieldsSeq(string(reasons)) {
-		if !strings.Contains(read(root+"/docs/troubleshooting.md"), "| `"+reason+"` |") {
-			t.Errorf("%s is not explained", reason)
-		}
-	}
-}

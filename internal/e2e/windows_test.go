@@ -134,7 +134,7 @@ func TestWindowsSourcesSuitPowerShell51(t *testing.T) {
 	}
 
 	runners, _ := filepath.Glob(root + "/phases/runners/*.ps1")
-	transfers, _ := filepath.Glob(root + "/internal/transfer/scripts/*.ps1")
+	transfers, _ := filepath.Glob(root + "/internal/daemon/transfer/scripts/*.ps1")
 	tooNew := t.TempDir() + "/new.ps1"
 	write(t, tooNew, "$a ?? 1\n$start.ArgumentList\n[IO.Path]::GetRelativePath('a', 'b')\nTest-Json '1'\nJoin-Path a b -AdditionalChildPath c\n")
 	args := append(append([]string{"-NoProfile", "-File", "testdata/powershell51.ps1", framework, tooNew}, runners...), transfers...)

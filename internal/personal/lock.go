@@ -14,8 +14,6 @@ import (
 const (
 	// A daemon holds its socket's lock, and renames it when it stops listening.
 	lockSuffix, drainSuffix = ".lock", ".draining"
-	// A client holds this one while it starts the daemon.
-	startSuffix = ".start"
 
 	pollInterval = 2 * time.Millisecond
 )
@@ -29,7 +27,8 @@ type Lock struct {
 	path string
 }
 
-func tryLock(path string) (*Lock, error) {
+// TryLock does not wait.
+func TryLock(path string) (*Lock, error) {
 	for {
 		f, err := os.OpenFile(path, os.O_CREATE|os.O_RDWR, 0o600)
 		if err != nil {
@@ -60,7 +59,7 @@ func (l *Lock) Release() {
 // Claim takes the right to listen on socket, waiting while ctx lasts.
 func Claim(ctx context.Context, socket string) (*Lock, error) {
 	for {
-		if lock, err := tryLock(socket + lockSuffix); !errors.Is(err, ErrLocked) || pause(ctx) != nil {
+		if lock, err := TryLock(socket + lockSuffix); !errors.Is(err, ErrLocked) || pause(ctx) != nil {
 			return lock, err
 		}
 	}
@@ -87,7 +86,7 @@ func held(env []string, suffix string) (names []string, err error) {
 		if !ok {
 			continue
 		}
-		if lock, err := tryLock(name + suffix); err == nil {
+		if lock, err := TryLock(name + suffix); err == nil {
 			_ = os.Remove(name)
 			lock.Release()
 		} else if errors.Is(err, ErrLocked) {

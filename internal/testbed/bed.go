@@ -22,8 +22,8 @@ import (
 
 	"github.com/ssmd/ssmd/api"
 	"github.com/ssmd/ssmd/client"
-	"github.com/ssmd/ssmd/internal/access"
-	"github.com/ssmd/ssmd/internal/identity"
+	"github.com/ssmd/ssmd/internal/daemon/access"
+	"github.com/ssmd/ssmd/internal/daemon/identity"
 	"github.com/ssmd/ssmd/internal/sandbox"
 	"github.com/ssmd/ssmd/session"
 )

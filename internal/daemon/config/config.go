@@ -9,8 +9,8 @@ import (
 
 	"go.uber.org/zap/zapcore"
 
-	"github.com/ssmd/ssmd/internal/access"
-	"github.com/ssmd/ssmd/internal/audit"
+	"github.com/ssmd/ssmd/internal/daemon/access"
+	"github.com/ssmd/ssmd/internal/daemon/audit"
 	"github.com/ssmd/ssmd/internal/textfile"
 )
 

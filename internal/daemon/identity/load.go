@@ -92,6 +92,7 @@ func load(ctx context.Context, selector Selector, files translation, log *zap.Lo
 		cfg.Credentials = aws.NewCredentialsCache(assume, renewEarly)
 	}
 	guard := &guardedProvider{inner: cfg.Credentials, log: zap.NewNop(), explain: func(err error) error { return src.explain(err, metadata) }}
+	guard.expiresEarly = src.isProcess && !src.needsRegion
 	cfg.Credentials = guard
 	keys, err := guard.Retrieve(ctx)
 	if cfg.Region == "" && (err == nil || src.needsRegion) {
@@ -122,10 +123,30 @@ type guardedProvider struct {
 	inner   aws.CredentialsProvider
 	explain func(error) error
 	log     *zap.Logger
+	// expiresEarly marks a cache that dates keys back, so that good ones can look expired.
+	expiresEarly bool
 
 	mu       sync.Mutex
 	err      error
 	failedAt time.Time
+}
+
+// retrieveValid brings a failed renewal to light. The SDK's cache, which merges
+// concurrent fetches, would serve the expired keys for minutes.
+func (g *guardedProvider) retrieveValid(ctx context.Context) (aws.Credentials, error) {
+	keys, err := g.inner.Retrieve(ctx)
+	if cache, ok := g.inner.(*aws.CredentialsCache); ok && err == nil && keys.Expired() && !g.expiresEarly {
+		cache.Invalidate()
+		return cache.Retrieve(ctx)
+	}
+	return keys, err
+}
+
+// worthReloading reports an old failure, which a cache further down the chain may be holding on to.
+func (g *guardedProvider) worthReloading() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.err != nil && time.Since(g.failedAt) >= rememberFailure
 }
 
 func (g *guardedProvider) Retrieve(ctx context.Context) (aws.Credentials, error) {
@@ -135,14 +156,15 @@ func (g *guardedProvider) Retrieve(ctx context.Context) (aws.Credentials, error)
 	if err != nil && time.Since(failedAt) < rememberFailure {
 		return aws.Credentials{}, err
 	}
-	keys, err := g.inner.Retrieve(ctx) // the SDK's cache merges concurrent fetches
-	if ctx.Err() != nil {              // this caller's own affair
+	keys, err := g.retrieveValid(ctx)
+	if ctx.Err() != nil { // this caller's own affair
 		return keys, err
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if err != nil {
-		if err = g.explain(err); g.err == nil {
+		err = g.explain(err)
+		if g.err == nil {
 			g.log.Warn("AWS credentials could not be renewed", zap.Error(err))
 		}
 	}

@@ -1,4 +1,5 @@
-package personal
+// Package autostart starts a personal daemon for the client that finds none.
+package autostart
 
 import (
 	"bytes"
@@ -16,11 +17,15 @@ import (
 	"time"
 
 	"github.com/ssmd/ssmd/internal/awsenv"
+	"github.com/ssmd/ssmd/internal/personal"
 )
 
 const (
 	startTimeout = 18 * time.Second
+	pollInterval = 2 * time.Millisecond
 	maxLogSize   = 4 << 20
+	// A client holds this lock while it starts the daemon.
+	startSuffix = ".start"
 )
 
 // Dial connects to the daemon at socket, and starts it if it is not running.
@@ -35,7 +40,7 @@ func Dial(ctx context.Context, executable, socket string, env []string) (net.Con
 			return conn, nil
 		}
 		if exited == nil {
-			starting, err := tryLock(socket + startSuffix)
+			starting, err := personal.TryLock(socket + startSuffix)
 			if err == nil {
 				defer starting.Release()
 				if conn, err := (&net.Dialer{}).DialContext(ctx, "unix", socket); err == nil {
@@ -43,7 +48,7 @@ func Dial(ctx context.Context, executable, socket string, env []string) (net.Con
 				}
 				exited, err = spawn(executable, socket, env)
 			}
-			if err != nil && !errors.Is(err, ErrLocked) {
+			if err != nil && !errors.Is(err, personal.ErrLocked) {
 				return nil, fmt.Errorf("the daemon cannot be started: %w", err)
 			}
 		}
@@ -57,14 +62,14 @@ func Dial(ctx context.Context, executable, socket string, env []string) (net.Con
 	}
 }
 
-// LogFile returns where the user's daemons write their log.
-func LogFile(env []string) (string, error) {
-	dir, err := StateDir(env)
+// logFile returns where the user's daemons write their log.
+func logFile(env []string) (string, error) {
+	dir, err := personal.StateDir(env)
 	return filepath.Join(dir, "daemon.log"), err
 }
 
 func openLog(env []string) (*os.File, error) {
-	path, err := LogFile(env)
+	path, err := logFile(env)
 	if err == nil {
 		err = os.MkdirAll(filepath.Dir(path), 0o700)
 	}
@@ -85,7 +90,7 @@ func spawn(executable, socket string, env []string) (<-chan error, error) {
 	logged, _ := log.Seek(0, io.SeekEnd)
 	keepDescriptors()
 	daemon := exec.Command(executable, "serve", "--personal", "--listen", "unix://"+socket)
-	if config := environment(env).get("SSMD_CONFIG"); config != "" {
+	if config := personal.ConfigFile(env); config != "" {
 		config, _ = filepath.Abs(config)
 		daemon.Args = append(daemon.Args, "--config", config)
 	}

@@ -109,6 +109,9 @@ func (r *Resolver) current(selector Selector, files [sha256.Size]byte) (cached, 
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	c, ok := r.cache[selector]
+	if ok && c.identity != nil && c.identity.Config().AWS.Credentials.(*guardedProvider).worthReloading() {
+		return c, false
+	}
 	return c, ok && c.files == files && (c.until.IsZero() || time.Now().Before(c.until))
 }
 

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ssmd/ssmd/internal/access"
+	"github.com/ssmd/ssmd/internal/daemon/access"
 	"github.com/ssmd/ssmd/internal/nodeid"
 )
 

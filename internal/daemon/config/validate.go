@@ -8,8 +8,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/ssmd/ssmd/internal/access"
 	"github.com/ssmd/ssmd/internal/address"
+	"github.com/ssmd/ssmd/internal/daemon/access"
 	ssmdv1 "github.com/ssmd/ssmd/proto/ssmd/v1"
 )
 

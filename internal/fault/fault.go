@@ -1,0 +1,90 @@
+// Package fault has ssmd's error type, and the table of the reasons that it can carry.
+package fault
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+)
+
+// Error is any failure of ssmd or of the path to a node. A command that exits
+// with a status is not one.
+type Error struct {
+	Reason Reason
+	Target string
+	// Phase and State say where it happened; empty if before any session.
+	Phase, State string
+	// MayHaveStarted is false only if no byte of the command left the daemon.
+	MayHaveStarted bool
+	Cause          string
+	// Hint says what to try.
+	Hint string
+	// LastOutput is the end of what the node's terminal showed, fit to print.
+	LastOutput string
+	// Steps are the PRE states that were passed before the failure.
+	Steps []Step
+
+	wrapped error
+}
+
+// Step is a PRE state that a session has passed.
+type Step struct {
+	State string
+	Spent time.Duration
+}
+
+// Invalid returns the Error for a request that makes no sense.
+func Invalid(cause string) *Error { return &Error{Reason: InvalidArgument, Cause: cause} }
+
+// Wrap returns an Error that says what err says, and that errors.Is sees through.
+func Wrap(err error, reason Reason, hint string) *Error {
+	return &Error{Reason: reason, Cause: err.Error(), Hint: hint, wrapped: err}
+}
+
+// From returns a copy of the Error in err. Of any other error nobody knows how
+// far the request had come, so it may have started.
+func From(err error) *Error {
+	if known, ok := errors.AsType[*Error](err); ok {
+		return new(*known)
+	}
+	e := &Error{Reason: Internal, Cause: err.Error(), MayHaveStarted: true, wrapped: err}
+	switch {
+	case errors.Is(err, context.DeadlineExceeded):
+		e.Reason, e.Cause = Timeout, "the caller's deadline passed"
+	case errors.Is(err, context.Canceled):
+		e.Reason, e.Cause = Cancelled, "the request was cancelled"
+	}
+	return e
+}
+
+// Panicked is what a caller is told of a bug.
+func Panicked() *Error {
+	return &Error{Reason: Internal, Cause: "the daemon hit a bug; its log has the details", MayHaveStarted: true}
+}
+
+// Is reports whether err holds an Error with one of the reasons.
+func Is(err error, reasons ...Reason) bool {
+	e, ok := errors.AsType[*Error](err)
+	return ok && e.Reason.In(reasons...)
+}
+
+func (e *Error) Error() string {
+	var text strings.Builder
+	if e.Target != "" {
+		text.WriteString(e.Target + ": ")
+	}
+	text.WriteString(e.Cause)
+	if e.MayHaveStarted && !e.Reason.In(Timeout, Cancelled) {
+		text.WriteString("; the command may have run")
+	}
+	if where := strings.TrimSpace(e.Phase + " " + e.State); where != "" {
+		fmt.Fprintf(&text, " (%s in %s)", e.Reason, where)
+	} else {
+		fmt.Fprintf(&text, " (%s)", e.Reason)
+	}
+	return text.String()
+}
+
+func (e *Error) Unwrap() error { return e.wrapped }

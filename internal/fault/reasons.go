@@ -1,0 +1,154 @@
+package fault
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"google.golang.org/grpc/codes"
+)
+
+// Reason classifies an Error. The values are stable, and docs/troubleshooting.md explains each.
+type Reason string
+
+// The reasons.
+const (
+	InvalidArgument Reason = "INVALID_ARGUMENT"
+	CommandTooLarge Reason = "COMMAND_TOO_LARGE"
+	Unsupported     Reason = "UNSUPPORTED"
+	NoSuchTarget    Reason = "NO_SUCH_TARGET"
+	AmbiguousTarget Reason = "AMBIGUOUS_TARGET"
+
+	NoCredentials       Reason = "NO_CREDENTIALS"
+	NoRegion            Reason = "NO_REGION"
+	CredentialsRejected Reason = "CREDENTIALS_REJECTED"
+	AccessDenied        Reason = "ACCESS_DENIED"
+	TargetNotConnected  Reason = "TARGET_NOT_CONNECTED"
+	InvalidDocument     Reason = "INVALID_DOCUMENT"
+	Throttled           Reason = "THROTTLED"
+	AWSUnreachable      Reason = "AWS_UNREACHABLE"
+	AWSError            Reason = "AWS_ERROR"
+	WebsocketFailed     Reason = "WEBSOCKET_FAILED"
+	KMSFailed           Reason = "KMS_FAILED"
+
+	AgentSilent    Reason = "AGENT_SILENT"
+	ShellNotReady  Reason = "SHELL_NOT_READY"
+	PasswordPrompt Reason = "PASSWORD_PROMPT"
+	NoRunner       Reason = "NO_RUNNER"
+	ConnectTimeout Reason = "CONNECT_TIMEOUT"
+	Busy           Reason = "BUSY"
+	QueueFull      Reason = "QUEUE_FULL"
+
+	Timeout       Reason = "TIMEOUT"
+	Cancelled     Reason = "CANCELLED"
+	SessionLost   Reason = "SESSION_LOST"
+	NodeSilent    Reason = "NODE_SILENT"
+	RunnerDied    Reason = "RUNNER_DIED"
+	CorruptOutput Reason = "CORRUPT_OUTPUT"
+	SpawnFailed   Reason = "SPAWN_FAILED"
+
+	FileNotFound     Reason = "FILE_NOT_FOUND"
+	FileError        Reason = "FILE_ERROR"
+	FileChanged      Reason = "FILE_CHANGED"
+	ChecksumMismatch Reason = "CHECKSUM_MISMATCH"
+	S3Failed         Reason = "S3_FAILED"
+	LocalFile        Reason = "LOCAL_FILE"
+
+	DaemonUnreachable Reason = "DAEMON_UNREACHABLE"
+	DaemonLost        Reason = "DAEMON_LOST"
+	ShuttingDown      Reason = "SHUTTING_DOWN"
+	Unauthenticated   Reason = "UNAUTHENTICATED"
+	PolicyDenied      Reason = "POLICY_DENIED"
+	CallerLimit       Reason = "CALLER_LIMIT"
+	AuditFailed       Reason = "AUDIT_FAILED"
+	Internal          Reason = "INTERNAL"
+)
+
+// exitFailure is the CLI's status when ssmd or the path to a node has failed.
+const exitFailure = 255
+
+type traits struct {
+	code      codes.Code
+	exit      int // exitFailure if zero
+	transient bool
+}
+
+var table = map[Reason]traits{
+	// The request
+	InvalidArgument: {code: codes.InvalidArgument},
+	CommandTooLarge: {code: codes.InvalidArgument},
+	Unsupported:     {code: codes.FailedPrecondition},
+	NoSuchTarget:    {code: codes.NotFound},
+	AmbiguousTarget: {code: codes.InvalidArgument},
+
+	// AWS
+	NoCredentials:       {code: codes.FailedPrecondition},
+	NoRegion:            {code: codes.FailedPrecondition},
+	CredentialsRejected: {code: codes.FailedPrecondition},
+	AccessDenied:        {code: codes.PermissionDenied},
+	TargetNotConnected:  {code: codes.Unavailable},
+	InvalidDocument:     {code: codes.InvalidArgument},
+	Throttled:           {code: codes.ResourceExhausted, transient: true},
+	AWSUnreachable:      {code: codes.Unavailable, transient: true},
+	AWSError:            {code: codes.Unavailable, transient: true},
+	WebsocketFailed:     {code: codes.Unavailable, transient: true},
+	KMSFailed:           {code: codes.FailedPrecondition},
+
+	// Getting a session
+	AgentSilent:    {code: codes.Unavailable},
+	ShellNotReady:  {code: codes.FailedPrecondition},
+	PasswordPrompt: {code: codes.FailedPrecondition},
+	NoRunner:       {code: codes.FailedPrecondition},
+	ConnectTimeout: {code: codes.Unavailable},
+	Busy:           {code: codes.ResourceExhausted, transient: true},
+	QueueFull:      {code: codes.ResourceExhausted, transient: true},
+
+	// While a command runs
+	Timeout:       {code: codes.DeadlineExceeded, exit: 124},
+	Cancelled:     {code: codes.Canceled},
+	SessionLost:   {code: codes.Unavailable},
+	NodeSilent:    {code: codes.Unavailable},
+	RunnerDied:    {code: codes.Unavailable},
+	CorruptOutput: {code: codes.DataLoss},
+	SpawnFailed:   {code: codes.Unavailable},
+
+	// Files
+	FileNotFound:     {code: codes.NotFound},
+	FileError:        {code: codes.FailedPrecondition},
+	FileChanged:      {code: codes.Aborted},
+	ChecksumMismatch: {code: codes.DataLoss},
+	S3Failed:         {code: codes.FailedPrecondition},
+	LocalFile:        {code: codes.Unavailable},
+
+	// The daemon
+	DaemonUnreachable: {code: codes.Unavailable, transient: true},
+	DaemonLost:        {code: codes.Unavailable},
+	ShuttingDown:      {code: codes.Unavailable, transient: true},
+	Unauthenticated:   {code: codes.Unauthenticated},
+	PolicyDenied:      {code: codes.PermissionDenied},
+	CallerLimit:       {code: codes.ResourceExhausted, transient: true},
+	AuditFailed:       {code: codes.Unavailable},
+	Internal:          {code: codes.Internal},
+}
+
+// Reasons returns all of them, sorted.
+func Reasons() []Reason { return slices.Sorted(maps.Keys(table)) }
+
+// In reports whether r is one of the others.
+func (r Reason) In(others ...Reason) bool { return slices.Contains(others, r) }
+
+// Transient reports whether the same request may succeed in a moment. Repeating
+// it is safe only if the Error also says that it has not started.
+func (r Reason) Transient() bool { return table[r].transient }
+
+// ExitStatus returns the CLI's.
+func (r Reason) ExitStatus() int { return cmp.Or(table[r].exit, exitFailure) }
+
+// Code returns the gRPC code. Proxies and clients retry Unavailable, so what may have started never has that.
+func (r Reason) Code(mayHaveStarted bool) codes.Code {
+	code := cmp.Or(table[r].code, codes.Unavailable)
+	if code == codes.Unavailable && mayHaveStarted {
+		return codes.Aborted
+	}
+	return code
+}
