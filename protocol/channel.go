@@ -103,6 +103,9 @@ func (c *Channel) onStreamFrame(now time.Time, f Frame) (Received, error) {
 		c.acks = append(c.acks, f.Ack(now).Encode())
 	}
 	got := Received{Fresh: arrived == arrivalFresh}
+	if got.Fresh {
+		c.window.sawLife(now)
+	}
 	for {
 		next, ok := c.inbound.pop()
 		if !ok {
@@ -153,6 +156,7 @@ func (c *Channel) NeedsConfirm() bool {
 
 // Reconnected makes every unacknowledged frame due on the new websocket.
 func (c *Channel) Reconnected(now time.Time) {
+	c.window.sawLife(now)
 	for _, f := range c.window.frames {
 		f.due = now
 	}
@@ -223,6 +227,6 @@ func (c *Channel) cut(now time.Time) *sentFrame {
 	f.Type, f.Created, f.Sequence, f.ID = TypeInput, now, c.sequence, uuid.New()
 	sent.wire = f.Encode()
 	c.sequence++
-	c.window.frames = append(c.window.frames, sent)
+	c.window.add(sent)
 	return sent
 }

@@ -166,3 +166,50 @@ func TestJitterOnALongSteadyPathResendsNothing(t *testing.T) {
 		t.Errorf("%d frames are resent after two round trips", len(late))
 	}
 }
+
+// sendInto drives a channel for a while, and returns the frames that it sent. answer may acknowledge each.
+func sendInto(t *testing.T, c *Channel, from time.Time, d time.Duration, answer func(Frame) bool) (sent []Frame) {
+	t.Helper()
+	for now := from; now.Before(from.Add(d)); {
+		for _, f := range decoded(t, c.Outgoing(now)) {
+			sent = append(sent, f)
+			if answer(f) {
+				_, _ = c.Receive(now, f.Ack(now).Encode())
+			}
+		}
+		next, pending := c.Deadline()
+		if !pending {
+			break
+		}
+		if next.After(now) {
+			now = next
+		}
+	}
+	return sent
+}
+
+func TestSilenceHoldsTheWindowAndResendsBackOff(t *testing.T) {
+	c, never := established(t), func(Frame) bool { return false }
+	c.Write(make([]byte, 2<<20))
+	early := sendInto(t, c, start, 10*time.Second, never)
+	late := sendInto(t, c, start.Add(10*time.Second), 15*time.Second, never)
+	if unacked := 2<<20 - c.Buffered(); unacked > maxUnacked || len(early) == 0 {
+		t.Errorf("%d bytes are unacknowledged", unacked)
+	}
+	if perSecond := len(late) * maxPayload / 15; perSecond > maxUnacked/6 {
+		t.Errorf("%d bytes a second are still sent", perSecond)
+	}
+}
+
+func TestWindowOfLostAcksDoesNotStopAnOldAgent(t *testing.T) {
+	c, seen := established(t), map[int64]bool{}
+	c.Write(make([]byte, 200<<10))
+	sendInto(t, c, start, 5*time.Second, func(f Frame) bool {
+		repeated := seen[f.Sequence]
+		seen[f.Sequence] = true
+		return !repeated && f.Sequence >= maxUnacked/largestPayload // it acks nothing twice, and the first acks are lost
+	})
+	if c.Buffered() > 0 {
+		t.Errorf("%d bytes were never sent", c.Buffered())
+	}
+}

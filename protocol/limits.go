@@ -7,7 +7,7 @@ import (
 )
 
 // Limits of the service. AWS documents none of these, so they stay inside
-// what its own client does. Limits on API calls are in package session.
+// what its own client does. Limits on API calls are in session's package quota.
 const (
 	// maxPayload is the size that the official plugin and the agent send.
 	maxPayload = config.StreamDataPayloadSize
@@ -38,8 +38,10 @@ const (
 
 	// A frame is resent early once this many later frames are acknowledged.
 	overtakenLimit = 3
-	// A frame sent this often stops counting against the window.
+	// A frame sent this often may have lost only its ack.
 	sendsUntilStale = 3
+	// Resends to an agent that answers nothing grow rarer from here on.
+	sendsUntilBackOff, maxBackOff = 4, 8 * time.Second
 
 	maxReorderFrames = config.IncomingMessageBufferCapacity
 	maxReorderBytes  = 8 << 20

@@ -16,25 +16,57 @@ type sentFrame struct {
 	due       time.Time
 }
 
-// stale frames leave the window but are still resent. Agents before 3.2.1041
-// never acknowledge a frame twice, so one lost ack would hold its place for ever.
 func (f *sentFrame) stale() bool { return f.sends >= sendsUntilStale }
+
+// presumedReceived frames leave the window but are still resent. Agents before
+// 3.2.1041 never acknowledge a frame twice, so one lost ack would hold its place
+// for ever. A later frame's ack tells that from an agent that hears nothing.
+func (f *sentFrame) presumedReceived() bool { return f.stale() && f.overtaken > 0 }
 
 // sendWindow tracks unacknowledged frames and says when each is due again.
 type sendWindow struct {
 	frames       []*sentFrame // in sequence order
 	srtt, rttvar time.Duration
+	// probed is set once a full window has been exceeded by one frame, until the next sign of life.
+	probed    bool
+	backedOff bool
 }
 
-func (w *sendWindow) hasRoom() bool {
+const largestPayload = maxPayload + 28 // with the cipher's nonce and tag
+
+// full leaves room for a probe.
+func (w *sendWindow) full() bool {
 	unacked := 0
 	for _, f := range w.frames {
-		if !f.stale() {
+		if !f.presumedReceived() {
 			unacked += len(f.wire) - headerSize
 		}
 	}
-	const largest = maxPayload + 28 // with the cipher's nonce and tag
-	return unacked+largest <= maxUnacked
+	return unacked+2*largestPayload > maxUnacked
+}
+
+// hasRoom lets one frame past a window of stale ones, whose acks may all have been lost.
+func (w *sendWindow) hasRoom() bool {
+	return !w.full() || !w.probed && w.frames[len(w.frames)-1].stale()
+}
+
+func (w *sendWindow) add(f *sentFrame) {
+	w.probed = w.probed || w.full()
+	w.frames = append(w.frames, f)
+}
+
+// sawLife ends the back-off.
+func (w *sendWindow) sawLife(now time.Time) {
+	w.probed = false
+	if !w.backedOff {
+		return
+	}
+	w.backedOff = false
+	for _, f := range w.frames {
+		if f.due.After(now.Add(maxResendTimeout)) {
+			f.due = now
+		}
+	}
 }
 
 func (w *sendWindow) markSent(now time.Time, f *sentFrame) {
@@ -42,7 +74,13 @@ func (w *sendWindow) markSent(now time.Time, f *sentFrame) {
 	if w.srtt > 0 {
 		timeout = max(w.srtt+max(4*w.rttvar, minResendMargin), minResendTimeout)
 	}
-	f.sentAt, f.due = now, now.Add(min(timeout<<min(f.sends, 4), maxResendTimeout))
+	limit := maxResendTimeout
+	if f.sends > sendsUntilBackOff && f.overtaken == 0 {
+		limit = min(limit<<min(f.sends-sendsUntilBackOff, 4), maxBackOff)
+		w.backedOff = true
+	}
+	f.sentAt = now
+	f.due = now.Add(min(timeout<<min(f.sends, 8), limit))
 	f.sends++
 }
 
@@ -55,11 +93,13 @@ func (w *sendWindow) ack(now time.Time, sequence int64) {
 		w.observe(now.Sub(f.sentAt))
 	}
 	for _, f := range w.frames[:i] {
-		if f.overtaken++; f.overtaken == overtakenLimit && f.sends == 1 {
+		f.overtaken++
+		if f.overtaken == overtakenLimit && f.sends == 1 {
 			f.due = now
 		}
 	}
 	w.frames = slices.Delete(w.frames, i, i+1)
+	w.sawLife(now)
 }
 
 // observe updates the round-trip estimate as RFC 6298 does.
