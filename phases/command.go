@@ -81,6 +81,8 @@ func (c Command) forUnix() string {
 	return script.String()
 }
 
+func (c Command) needsTerminal() bool { return c.Terminal != nil || c.SideTerminal }
+
 // Validate returns why c cannot be run, or nil.
 func (c Command) Validate() error {
 	switch {

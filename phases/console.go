@@ -131,7 +131,7 @@ func (c *console) askUpTo(alarm *alarm) int64 {
 		return c.next
 	}
 	c.askedUpTo, c.waitingFrom = gapEnd, alarm.now
-	alarm.due(c.waitingFrom.Add(askAgain))
+	alarm.set(c.waitingFrom.Add(askAgain))
 	return gapEnd
 }
 

@@ -29,9 +29,8 @@ func (op *Op) appendData(now time.Time, input []byte) []byte {
 	}
 	grace := fmt.Sprintf("%.3f", cmp.Or(op.grace, defaultGrace).Seconds())
 	input = appendFrame(input, cmdStart, op.id, op.outputs[Stdout].limit, op.outputs[Stderr].limit, op.size.Rows, op.size.Cols, signalAs, grace)
-	input = append(input, op.deferred...)
-	op.launched, op.deferred = true, nil
-	return op.appendStdin(now, input)
+	op.launched = true
+	return op.appendStdin(now, op.appendSteering(input))
 }
 
 func (op *Op) appendPiece(input []byte, kind byte, data []byte, packer *packer) []byte {
@@ -126,7 +125,7 @@ func (m *Machine) creditSession(wireBytes int) {
 }
 
 func (op *Op) step(alarm *alarm) {
-	if !op.cancelled.IsZero() && alarm.due(latest(op.killTime(), op.m.live.woke).Add(cancelTimeout)) {
+	if !op.cancelled.IsZero() && op.m.live.overdue(alarm, op.killTime(), cancelTimeout) {
 		op.abandon(alarm.now, failure(CancelUnsure, "the command had not ended %v after it was cancelled", op.grace+cancelTimeout))
 		return
 	}

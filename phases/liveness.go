@@ -11,6 +11,7 @@ type liveness struct {
 	// Silence is ours while the driver waits for quota.
 	excusedSince time.Time
 	excusedFor   time.Duration
+	excusedUntil time.Time
 	checkBy      time.Time // set while a ping before use is unanswered
 
 	wanted    bool
@@ -34,10 +35,18 @@ func (m *Machine) Excuse(now time.Time, excused bool) {
 	l := &m.live
 	if !l.excusedSince.IsZero() {
 		l.excusedFor += now.Sub(latest(l.excusedSince, l.busySince))
+		l.excusedUntil = now
 	}
-	if l.excusedSince = (time.Time{}); excused {
+	l.excusedSince = time.Time{}
+	if excused {
 		l.excusedSince = now
 	}
+}
+
+// overdue reports whether the node has let limit pass since a moment. The count
+// starts again after any time in which the driver could not have heard it.
+func (l *liveness) overdue(alarm *alarm, since time.Time, limit time.Duration) bool {
+	return l.excusedSince.IsZero() && alarm.due(latest(since, latest(l.woke, l.excusedUntil)).Add(limit))
 }
 
 // Woke reports that the driver has not run for a while, as after a stop or a
@@ -47,9 +56,6 @@ func (m *Machine) Woke(now time.Time) {
 	l.woke, l.busySince, l.excusedFor = now, now, 0
 	if !l.checkBy.IsZero() {
 		l.checkBy = now.Add(checkTimeout)
-	}
-	for _, op := range m.ops {
-		op.progress = latest(op.progress, now)
 	}
 }
 

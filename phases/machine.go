@@ -44,7 +44,7 @@ type Machine struct {
 
 	parser  parser
 	screen  screen
-	console *console // only on Windows
+	dialect dialect
 	pre     preState
 	node    Node
 	budget  budget
@@ -75,7 +75,7 @@ var ErrClosed = errors.New("the session was closed")
 func NewMachine(now time.Time, config Config) *Machine {
 	config.ShellTimeout = cmp.Or(config.ShellTimeout, defaultShellTimeout)
 	config.SilenceLimit = cmp.Or(config.SilenceLimit, defaultSilenceLimit)
-	return &Machine{config: config, since: now, parser: newParser(config.Nonce)}
+	return &Machine{config: config, since: now, dialect: posix{}, parser: newParser(config.Nonce)}
 }
 
 // State returns the session's state. After a failure it stays as it was.
@@ -161,14 +161,9 @@ func (m *Machine) Output(now time.Time, output []byte) {
 	if m.state < Ready {
 		m.sawOutput(now)
 	}
-	if m.console != nil {
-		if m.state < Ready {
-			m.screen.add(output)
-		}
-		output = m.console.feed(now, output)
-	}
+	output = m.dialect.decode(now, output, &m.screen)
 	err := m.parser.feed(output, func(msg message) error { return m.onMessage(now, msg) }, m.screen.add)
-	if m.state == Probe && m.console == nil && m.answerIsRedrawn(err) {
+	if m.answerIsRedrawn(err) {
 		m.leaveMultiplexer(now)
 	} else if err != nil {
 		if _, classified := errors.AsType[*Failure](err); !classified {
@@ -183,7 +178,7 @@ func (m *Machine) onMessage(now time.Time, msg message) error {
 	case m.state < Ready:
 		return m.onPreMessage(now, msg)
 	case m.state > Ready:
-		if msg.kind == msgEnded && string(msg.text) == "0" && m.console == nil {
+		if msg.kind == msgEnded && string(msg.text) == "0" && m.dialect.hasOuterShells() {
 			m.goodbyeKeyAt = now
 		}
 		return nil
@@ -215,9 +210,7 @@ func (m *Machine) Step(now time.Time) time.Time {
 		for i := len(m.ops) - 1; i >= 0; i-- { // an operation that ends removes itself
 			m.ops[i].step(&alarm)
 		}
-		if m.console != nil {
-			m.control = m.console.acknowledge(&alarm, m.control)
-		}
+		m.control = m.dialect.step(&alarm, m.control)
 		m.stepDense(&alarm)
 		m.stepLiveness(&alarm)
 	default:
@@ -231,16 +224,18 @@ func (m *Machine) Step(now time.Time) time.Time {
 // operation that has been taken may have run.
 func (m *Machine) Input(now time.Time) []byte {
 	input := m.takeInput(now)
-	if m.console != nil {
-		asKeys(input)
-	}
+	m.dialect.encode(input)
 	return input
 }
 
 func (m *Machine) takeInput(now time.Time) []byte {
 	input := m.control
-	if m.control = nil; m.err != nil {
+	m.control = nil
+	if m.err != nil {
 		return input
+	}
+	for _, op := range m.ops {
+		input = op.appendSteering(input)
 	}
 	input = m.live.appendPing(now, input, m.typed)
 	for i, op := range m.ops {
@@ -292,10 +287,14 @@ func (a *alarm) due(t time.Time) bool {
 	if !t.After(a.now) {
 		return true
 	}
+	a.set(t)
+	return false
+}
+
+func (a *alarm) set(t time.Time) {
 	if a.next.IsZero() || t.Before(a.next) {
 		a.next = t
 	}
-	return false
 }
 
 // every reports whether interval has passed since *last, and then restarts it.
@@ -304,6 +303,6 @@ func (a *alarm) every(last *time.Time, interval time.Duration) bool {
 		return false
 	}
 	*last = a.now
-	a.due(last.Add(interval))
+	a.set(last.Add(interval))
 	return true
 }

@@ -240,3 +240,16 @@ func TestRedrawnAnswerEndsTheLoaderBeforeTheSession(t *testing.T) {
 		r.failed(r.m.Err(), ShellStuck)
 	}
 }
+
+func TestSignalsAndResizesDoNotPileUp(t *testing.T) {
+	r := ready(t)
+	op, _ := r.m.Start(r.now, Command{Line: "top", Terminal: &Size{Rows: 1, Cols: 1}})
+	r.wait(0)
+	for i := range uint16(10_000) {
+		op.Resize(Size{Rows: i, Cols: 80})
+		_ = op.Signal("INT")
+	}
+	if typed := r.wait(0); typed != "#G 1 INT\n#W 1 9999 80\n" {
+		t.Errorf("typed %.80q", typed)
+	}
+}

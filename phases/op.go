@@ -20,7 +20,9 @@ type Op struct {
 
 	text     string // of the script, not yet sent
 	launched bool   // the start frame has been sent
-	deferred []byte // control frames that must follow the start frame
+	// These wait here for their turn, so that however many are asked for, few are kept.
+	signals  []string
+	resize   *Size
 	stdin    stdinStream
 	outputs  [2]outputStream
 	progress time.Time
@@ -52,13 +54,11 @@ var (
 
 // Start queues a valid command. The machine must be Ready and under its Node's limit of operations.
 func (m *Machine) Start(now time.Time, c Command) (*Op, error) {
-	switch {
-	case m.state != Ready || !m.Reusable() || len(m.ops) >= m.budget.operations:
+	if m.state != Ready || !m.Reusable() || len(m.ops) >= m.budget.operations {
 		return nil, errors.New("the session cannot take an operation")
-	case m.console != nil && (c.User != "" || c.Terminal != nil || c.SideTerminal || c.Login && c.Line == ""):
-		return nil, ErrNotOnWindows
-	case (c.Terminal != nil || c.SideTerminal) && !m.node.Terminal:
-		return nil, ErrNoTerminal
+	}
+	if err := m.dialect.check(c, m.node); err != nil {
+		return nil, err
 	}
 	if len(m.ops) == 0 {
 		m.live.busySince, m.live.excusedFor = now, 0
@@ -82,14 +82,7 @@ func (op *Op) prepare(c Command) {
 	for i := range op.outputs {
 		op.outputs[i].limit = m.budget.outputWindow[i]
 	}
-	switch {
-	case m.console != nil:
-		op.text, op.outputs[Stderr].clixml = c.forWindows(), &clixml{}
-	case c.User != "" && c.User != m.node.User:
-		op.runAs(c, c.forUnix())
-	default:
-		op.text = c.forUnix()
-	}
+	m.dialect.prepare(op, c)
 }
 
 // tag is text that no command prints by chance.
@@ -110,17 +103,40 @@ func (op *Op) Signal(name string) error {
 	if !slices.Contains(signalNames, name) {
 		return fmt.Errorf("the signal %.20q is not one of %v", name, signalNames)
 	}
-	if s := &op.sudo; s.command != nil && !slices.Contains(s.signals, name) {
-		s.signals = append(s.signals, name)
+	if op.sudo.command != nil {
+		op.sudo.signals = withSignal(op.sudo.signals, name)
 	}
-	op.send(cmdSignal, name)
+	op.signals = withSignal(op.signals, name)
 	return nil
+}
+
+// withSignal counts a signal that is pending once, as the kernel does.
+func withSignal(pending []string, name string) []string {
+	if slices.Contains(pending, name) {
+		return pending
+	}
+	return append(pending, name)
+}
+
+// appendSteering adds the pending signals and the latest size, once the command has been started.
+func (op *Op) appendSteering(input []byte) []byte {
+	if !op.launched {
+		return input
+	}
+	for _, name := range op.signals {
+		input = appendFrame(input, cmdSignal, op.id, name)
+	}
+	if op.resize != nil {
+		input = appendFrame(input, cmdResize, op.id, op.resize.Rows, op.resize.Cols)
+	}
+	op.signals, op.resize = nil, nil
+	return input
 }
 
 // Resize changes the size of the command's terminal, if it has one.
 func (op *Op) Resize(size Size) {
 	if op.size.Rows > 0 {
-		op.send(cmdResize, size.Rows, size.Cols)
+		op.resize = &size
 	}
 }
 
@@ -136,6 +152,7 @@ func (op *Op) Cancel(now time.Time) {
 		op.finish(now, ErrCancelled)
 	default:
 		op.cancelled = now
+		op.m.control = op.appendSteering(op.m.control)
 		op.send(cmdCancel)
 		op.stdin.abandon()
 		for stream := range op.outputs {
@@ -151,12 +168,8 @@ func (op *Op) dropsOutput() bool { return !op.cancelled.IsZero() && op.grace == 
 func (op *Op) killTime() time.Time { return op.cancelled.Add(op.grace) }
 
 func (op *Op) send(kind byte, args ...any) {
-	switch {
-	case op.state == Done:
-	case op.launched:
+	if op.launched && op.state != Done {
 		op.m.control = appendFrame(op.m.control, kind, op.id, args...)
-	default:
-		op.deferred = appendFrame(op.deferred, kind, op.id, args...)
 	}
 }
 
@@ -178,7 +191,7 @@ func (op *Op) finish(now time.Time, err error) {
 		op.outcome = Outcome{Err: err, State: op.state}
 	}
 	op.stdin.abandon()
-	op.outputs[Stderr].unread.Write(op.sudo.held)
+	op.outputs[op.sudo.stream].unread.write(op.sudo.held)
 	op.text, op.sudo = "", sudoState{}
 	op.m.ops = slices.DeleteFunc(op.m.ops, func(other *Op) bool { return other == op })
 	op.enter(now, Done)

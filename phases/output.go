@@ -21,7 +21,7 @@ func (s Stream) String() string { return [...]string{"stdout", "stderr"}[s] }
 // outputStream holds what the reader has not taken yet. Its credit returns as
 // the reader consumes, so a slow reader stalls only its own command.
 type outputStream struct {
-	unread    bytes.Buffer
+	unread    byteQueue
 	received  int64
 	announced int64 // the runner's count
 	limit     int64
@@ -51,7 +51,7 @@ func parseChunk(text []byte) (outputChunk, error) {
 // Read takes output that has arrived. eof is true once no more will come.
 func (op *Op) Read(stream Stream, p []byte) (n int, eof bool) {
 	out := &op.outputs[stream]
-	n, _ = out.unread.Read(p)
+	n = out.unread.read(p)
 	op.credit(stream)
 	ended := out.ended && op.sudo.stage == sudoPassed
 	return n, out.unread.Len() == 0 && (ended || op.state == Done || op.dropsOutput())
@@ -90,13 +90,14 @@ func (op *Op) onChunk(now time.Time, stream Stream, chunk outputChunk) error {
 	switch {
 	case out.clixml != nil:
 		data = out.clixml.filter(data)
-	case stream == Stdout:
-		op.onFlushed(now)
-	case op.sudo.stage != sudoPassed:
+	case op.sudo.stage == sudoPassed:
+	case stream == op.sudo.stream:
 		data = op.takeReports(data)
+	default:
+		op.onFlushed(now)
 	}
 	if !op.dropsOutput() {
-		out.unread.Write(data)
+		out.unread.write(data)
 	}
 	op.credit(stream)
 	return nil
@@ -122,7 +123,7 @@ func (out *outputStream) end(total int64) {
 		if out.clixml != nil {
 			out.held = append(out.clixml.filter(out.held), out.clixml.flush()...)
 		}
-		out.unread.Write(out.held)
+		out.unread.write(out.held)
 		out.ended, out.announced, out.held = true, total, nil
 	}
 }

@@ -66,7 +66,7 @@ func (op *Op) awaitDrain(alarm *alarm) {
 	if op.outputs[Stdout].unread.Len()+op.outputs[Stderr].unread.Len() > 0 {
 		op.progress = alarm.now // the reader is the slow one
 	}
-	if alarm.due(op.progress.Add(drainTimeout)) {
+	if op.m.live.overdue(alarm, op.progress, drainTimeout) {
 		op.abandon(alarm.now, failure(RunnerDied, "the command exited, but its output did not end within %v", drainTimeout))
 	}
 }

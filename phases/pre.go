@@ -1,7 +1,6 @@
 package phases
 
 import (
-	"cmp"
 	"errors"
 	"slices"
 	"strconv"
@@ -15,6 +14,7 @@ type preState struct {
 	probes                  int
 	nextProbe               time.Time
 	loading                 Runner
+	untried                 []Runner
 	refusals                []string
 	redrawn                 bool // the loader is being ended, as nothing exact can come from it
 }
@@ -71,12 +71,15 @@ func (m *Machine) mayType(alarm *alarm) bool {
 
 func (m *Machine) stepProbe(alarm *alarm) {
 	now := alarm.now
-	if m.console == nil && m.screen.showsPowerShell() {
-		m.console, m.pre.probes, m.pre.nextProbe = &console{nonce: m.config.Nonce, early: map[int64][]byte{}}, 0, now
+	if m.dialect == (posix{}) && m.screen.showsPowerShell() {
+		m.dialect = newWindows(m.config.Nonce)
+		m.pre.probes, m.pre.nextProbe = 0, now
 	}
+	var err error
+	m.pre.untried, err = m.dialect.runners(m.config.Runner)
 	switch {
-	case m.console != nil && m.config.Runner != Auto:
-		m.Fail(now, failure(NoRunner, "the node's shell is PowerShell, where there is no %s runner", m.config.Runner))
+	case err != nil:
+		m.Fail(now, err)
 	case m.screen.askedPassword():
 		m.Fail(now, errPassword())
 	case alarm.due(latest(m.since, m.live.woke).Add(m.config.ShellTimeout)):
@@ -86,13 +89,11 @@ func (m *Machine) stepProbe(alarm *alarm) {
 			m.Fail(now, errPassword())
 		}
 	case m.pre.probes < maxProbes && alarm.due(m.pre.nextProbe):
-		line, interval := probeLine(m.config.Nonce), min(firstProbeInterval<<m.pre.probes, maxProbeInterval)
-		if m.console != nil { // it is slow to echo, and loses nothing
-			line, interval = psProbeLine(m.config.Nonce), maxProbeInterval
-		}
-		m.control, m.pre.nextProbe = append(m.control, line...), now.Add(interval)
+		line, patience := m.dialect.probe(m.config.Nonce, m.pre.probes)
+		m.control = append(m.control, line...)
 		m.pre.probes++
-		alarm.due(m.pre.nextProbe)
+		m.pre.nextProbe = now.Add(patience)
+		alarm.set(m.pre.nextProbe)
 	}
 }
 
@@ -100,23 +101,23 @@ func errPassword() *Failure {
 	return failure(PasswordPrompt, "the session's shell profile asks for a password")
 }
 
-// probeAnswer follows the loader's tag. It ends in a sequence that changes
-// nothing on a screen, and so is dropped by any program that draws one.
-const probeAnswer = "R 0 \x1b[0;0m"
-
 var errRedrawn = failure(ShellStuck, "the session's shell profile starts a program such as tmux or screen, which alters output")
 
-// answerIsRedrawn reports that the loader's tag has come, with anything but its answer.
+// answerIsRedrawn reports that the loader's tag has come, with anything but its answer. err is the parser's.
 func (m *Machine) answerIsRedrawn(err error) bool {
-	if _, classified := errors.AsType[*Failure](err); classified {
+	if _, classified := errors.AsType[*Failure](err); classified || m.state != Probe {
 		return false
 	}
-	return err != nil || m.parser.inFrame && !strings.HasPrefix(probeAnswer, strings.TrimRight(string(m.parser.pending), "\r"))
+	if err != nil {
+		return m.dialect.redrawn("", true)
+	}
+	return m.parser.inFrame && m.dialect.redrawn(strings.TrimRight(string(m.parser.pending), "\r"), false)
 }
 
 // leaveMultiplexer ends the loader before the session fails, as tmux would keep it for ever.
 func (m *Machine) leaveMultiplexer(now time.Time) {
-	m.pre.redrawn, m.control = true, []byte(m.config.Nonce+" exit\n")
+	m.pre.redrawn = true
+	m.control = []byte(m.config.Nonce + " exit\n")
 	m.enter(now, LoadRunner)
 }
 
@@ -127,33 +128,29 @@ func (m *Machine) onPreMessage(now time.Time, msg message) error {
 		if m.screen.askedPassword() {
 			return errPassword()
 		}
-		if m.console == nil && "R 0 "+string(msg.text) != probeAnswer {
+		if m.dialect.redrawn("R 0 "+string(msg.text), true) {
 			return errors.New("the loader's answer is altered")
 		}
 		m.enter(now, LoadRunner)
-		if m.console != nil {
-			m.load(PowerShell)
-		} else {
-			m.load(cmp.Or(m.config.Runner, Python))
-		}
+		m.loadNextRunner()
 	case m.state != LoadRunner:
 	case msg.kind == msgHello:
 		return m.onHello(now, string(msg.text))
 	case msg.kind == msgRefused:
 		m.pre.refusals = append(m.pre.refusals, strconv.QuoteToASCII(string(msg.text)))
-		if m.config.Runner != Auto || m.pre.loading != Python {
+		if len(m.pre.untried) == 0 {
 			return failure(NoRunner, "no runner can start: the node says %s", strings.Join(m.pre.refusals, " and "))
 		}
-		m.load(Sh)
+		m.loadNextRunner()
 	case msg.kind == msgEnded:
 		return failure(NoRunner, "the %s runner ended as it started, with status %.8q", m.pre.loading, msg.text)
 	}
 	return nil
 }
 
-func (m *Machine) load(runner Runner) {
-	m.pre.loading = runner
-	m.control = append(m.control, loadLines(m.config.Nonce, runner)...)
+func (m *Machine) loadNextRunner() {
+	m.pre.loading, m.pre.untried = m.pre.untried[0], m.pre.untried[1:]
+	m.control = append(m.control, m.dialect.load(m.config.Nonce, m.pre.loading)...)
 }
 
 // onHello reads "RUNNER ABILITIES OS UID USER".

@@ -40,10 +40,11 @@ const (
 	sudoFlushing                  // it has exited, and its stdout is on the way
 )
 
-// sudoState follows a command that runs through sudo.sh, which reports on stderr.
+// sudoState follows a command that runs through sudo.sh, by its reports.
 type sudoState struct {
 	stage  sudoStage
-	held   []byte // of stderr: sudo's own words, or what may be the start of a report
+	stream Stream // that carries the reports
+	held   []byte // of that stream: sudo's own words, or what may be the start of a report
 	status int64
 
 	// For another attempt, if sudo refuses this one for lack of a terminal.
@@ -57,12 +58,16 @@ func (op *Op) runAs(c Command, script string) {
 	m := op.m
 	op.user = c.User
 	if c.Terminal != nil { // it would echo a script on stdin, and cut it short
-		op.text = sudoLine(c.User, script)
+		report := fmt.Sprintf(`printf '\036%s direct %%s\n' $$; `, op.tag())
+		op.text = sudoLine(c.User, report+script)
+		op.sudo = sudoState{stage: sudoDeciding, stream: Stdout}
 		return
 	}
-	op.text, op.sudo = sudoLine(c.User, readScript), sudoState{stage: sudoDeciding}
+	op.text = sudoLine(c.User, readScript)
+	op.sudo = sudoState{stage: sudoDeciding, stream: Stderr}
+	settings := fmt.Sprintf("_tag=%s _read=%s _grace=%d\n", op.tag(), Quote(readScript), c.Grace.Milliseconds()/10)
 	lines := []string{
-		fmt.Sprintf("_tag=%s _read=%s\n%s", op.tag(), Quote(readScript), strings.Join(codeLines(sudoSource), "\n")),
+		settings + strings.Join(codeLines(sudoSource), "\n"),
 		"unset _n _l; " + script,
 	}
 	switch {
@@ -80,7 +85,7 @@ func (op *Op) runAs(c Command, script string) {
 	}
 }
 
-// takeReports returns the part of stderr that is surely not sudo.sh's.
+// takeReports returns the part of data that is surely not sudo.sh's.
 func (op *Op) takeReports(data []byte) (passed []byte) {
 	s, mark := &op.sudo, []byte("\x1e"+op.tag()+" ")
 	s.held = append(s.held, data...)
@@ -114,15 +119,15 @@ func (op *Op) takeReports(data []byte) (passed []byte) {
 // onReport returns false for a line that only looks like the next report.
 func (op *Op) onReport(report string) bool {
 	s := &op.sudo
-	word, text, _ := strings.Cut(report, " ")
+	word, text, _ := strings.Cut(strings.TrimSuffix(report, "\r"), " ")
 	number, err := strconv.ParseInt(text, 10, 64)
 	switch {
 	case err != nil:
 		return false
 	case s.stage == sudoDeciding && word == "direct":
-		*s = sudoState{stage: sudoPassed, held: s.held}
+		*s = sudoState{stage: sudoPassed, stream: s.stream, held: s.held}
 	case s.stage == sudoDeciding && word == "relayed":
-		*s = sudoState{stage: sudoRelaying, held: s.held}
+		*s = sudoState{stage: sudoRelaying, stream: s.stream, held: s.held}
 	case s.stage == sudoRelaying && word == "exit":
 		// Only now is stdout searched for its end, which holds back a tail that could stall a dialogue.
 		s.stage, s.status = sudoFlushing, number
@@ -194,8 +199,6 @@ func (op *Op) retryWithTerminal(now time.Time) {
 	op.prepare(*refused.command)
 	op.stdin.unsent.Write(refused.stdin)
 	op.stdin.closed, op.stdin.bulk = closed, bulk
-	for _, name := range refused.signals {
-		op.send(cmdSignal, name)
-	}
+	op.signals = refused.signals
 	op.enter(now, Sent)
 }

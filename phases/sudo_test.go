@@ -1,6 +1,7 @@
 package phases
 
 import (
+	"bytes"
 	"encoding/base64"
 	"fmt"
 	"strings"
@@ -29,7 +30,9 @@ func (r *rig) exits(op *Op, status int) {
 	r.says(fmt.Sprintf("o %d %d", op.id, op.outputs[Stdout].received), fmt.Sprintf("e %d %d", op.id, op.outputs[Stderr].received), fmt.Sprintf("S %d %d", op.id, status))
 }
 
-func unread(op *Op, stream Stream) string { return op.outputs[stream].unread.String() }
+func unread(op *Op, stream Stream) string {
+	return string(bytes.Join(op.outputs[stream].unread.blocks, nil))
+}
 
 func TestRelayedOutputIsTheSameHoweverItIsSplit(t *testing.T) {
 	for _, size := range []int{1, 2, 7, 1000} {
@@ -69,7 +72,7 @@ func TestOnlyARefusalBeforeTheStartIsTriedAgain(t *testing.T) {
 	r.prints(op, Stderr, refusal, 100)
 	r.exits(op, 1)
 	typed := r.wait(0)
-	if !strings.Contains(typed, "#X 3 1048576 1048576 0 1 app") || !strings.Contains(typed, base64.StdEncoding.EncodeToString([]byte("input"))) || unread(op, Stderr) != "" {
+	if !strings.Contains(typed, "#X 3 262144 65536 0 1 app") || !strings.Contains(typed, base64.StdEncoding.EncodeToString([]byte("input"))) || unread(op, Stderr) != "" {
 		t.Errorf("after sudo's: typed %q, stderr %q", typed, unread(op, Stderr))
 	}
 	r.prints(op, Stderr, refusal, 100)

@@ -74,7 +74,8 @@ const (
 	maxChunkBytes, maxChunks = 8 << 20, 8192
 )
 
-// budget is how much a kind of runner can take. Windows count decoded bytes.
+// budget is how much a kind of runner can take. A window counts decoded
+// bytes, and one for output is what a stalled reader costs the daemon.
 type budget struct {
 	operations   int
 	outputWindow [2]int64
@@ -87,12 +88,12 @@ type budget struct {
 
 var (
 	pythonBudget = budget{
-		operations: 128, outputWindow: [2]int64{1 << 20, 1 << 20},
+		operations: 128, outputWindow: [2]int64{256 << 10, 64 << 10},
 		stdinWindow: 512 << 10, stdinPieces: 1024, pieceSize: 16 << 10, sessionCredit: true,
 	}
 	// Each operation is a PowerShell process. The console's records bound the output in flight.
 	powerShellBudget = budget{
-		operations: 8, outputWindow: [2]int64{1 << 20, 1 << 20},
+		operations: 8, outputWindow: [2]int64{256 << 10, 64 << 10},
 		stdinWindow: 512 << 10, stdinPieces: 1024, pieceSize: 16 << 10,
 	}
 	shBudget = budget{

@@ -260,6 +260,33 @@ func TestRunnerDeathEndsItsCommand(t *testing.T) {
 	})
 }
 
+func TestRunnerReplacesItsWatcher(t *testing.T) {
+	t.Parallel()
+	testbed.Need(t, "python3")
+	b := testbed.New(t, testbed.Options{})
+	withThreads := func(count string) (pids []int) {
+		for pid, line := range b.Processes(testbed.Node) {
+			status := read("/proc/" + strconv.Itoa(pid) + "/status")
+			if strings.Contains(line, "zlib.decompress") && strings.Contains(status, "Name:\tpython") && strings.Contains(status, "Threads:\t"+count) {
+				pids = append(pids, pid)
+			}
+		}
+		return pids
+	}
+	wait := running(t, b, "sleep 656")
+	watchers := withThreads("1")
+	fired(t, "the watcher was found", len(watchers))
+	must(t, syscall.Kill(watchers[0], syscall.SIGKILL))
+	eventually(t, "it has a successor", func() bool {
+		successors := withThreads("1")
+		return len(successors) == 1 && successors[0] != watchers[0]
+	})
+	must(t, syscall.Kill(withThreads("2")[0], syscall.SIGKILL))
+	_, err := wait()
+	failure(t, err, "RUNNER_DIED")
+	eventually(t, "the command ends", func() bool { return !runs(b.Sandbox, "sleep 656") })
+}
+
 func TestBadRequestsLeaveTheDaemonWorking(t *testing.T) {
 	t.Parallel()
 	b := testbed.New(t, testbed.Options{})

@@ -73,6 +73,7 @@ func TestStreamsThroughSudoAreExact(t *testing.T) {
 		equal(t, "a signal", outcome(t, as(b, "app", "kill -USR1 $$", "")), testbed.Result{Status: 138})
 		equal(t, "no terminal", outcome(t, as(b, "app", "(: </dev/tty) 2>/dev/null || echo none", "")).Stdout, "none\n")
 		equal(t, "a detached process", outcome(t, as(b, "app", "sleep 4 & echo left", "")), testbed.Result{Stdout: "left\n"})
+		equal(t, "a child that outlives the shell", outcome(t, as(b, "app", "(sleep 0.05; echo late) & echo early", "")).Stdout, "early\nlate\n")
 
 		dir := testbed.Dir(t)
 		said := outcome(t, as(b, "app", "echo x >>"+dir+"/f; echo 'sudo: sorry, you must have a tty to run sudo' >&2; exit 1", ""))
@@ -97,6 +98,33 @@ func TestDialogueThroughSudoIsNeverHeldBack(t *testing.T) {
 		must(t, err)
 		equal(t, "the answer", rest, "yes\n")
 	})
+}
+
+func TestGraceThroughSudo(t *testing.T) {
+	onEachSudo(t, func(t *testing.T, b *testbed.Bed) {
+		cmd := as(b, "app", `sh -c 'trap "sleep 1; echo cleaned; exit" TERM; while :; do sleep 0.1; done' 2>/dev/null; echo never`, "")
+		cmd.Timeout, cmd.Grace = 3*time.Second, 10*time.Second
+		output, err := cmd.Output()
+		failure(t, err, "TIMEOUT")
+		equal(t, "what it printed while cleaning up", string(output), "cleaned\n")
+	})
+}
+
+func TestCancelReachesATerminalBehindSudo(t *testing.T) {
+	t.Parallel()
+	testbed.Need(t, "python3")
+	b := testbed.New(t, testbed.On(sandbox.Harden(sandbox.Node{})))
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	cmd := b.Client.Shell(ctx, b.Route, `trap "" HUP TERM; echo up; sleep 662`)
+	cmd.User, cmd.Terminal = "app", &client.Size{Rows: 24, Cols: 80}
+	stdout, wait := background(t, cmd)
+	testbed.AwaitText(t, stdout, "up\r\n")
+	eventually(t, "it sleeps", func() bool { return runs(b.Sandbox, "sleep 662") })
+	cancel()
+	_, err := wait()
+	equal(t, "it fails", err != nil, true)
+	eventually(t, "it ends", func() bool { return !runs(b.Sandbox, "sleep 662") })
 }
 
 func TestSignalsPassThroughSudo(t *testing.T) {

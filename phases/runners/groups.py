@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from typing import Dict, Iterable, Set, Tuple
 
 MAX_HIDDEN_PIDS = 100000
+# The runner uses select, and so no higher descriptor.
+FD_SETSIZE = 1024
 
 
 def candidate_pids(group: int) -> "Iterable[int]":
@@ -106,28 +108,56 @@ def end_groups(groups: "Dict[int, Tuple[str, float]]") -> None:
                 del groups[group]
 
 
-def start_watcher() -> int:
-    """Fork a process that ends unfinished commands however the runner dies.
+class Watcher:
+    """A process that ends unfinished commands however the runner dies.
 
     It reads lines "GROUP USER GRACE" and, to forget a group, "GROUP".
     """
-    reader, writer = os.pipe()
-    if os.fork():
-        os.close(reader)
-        return writer
-    try:
+
+    def __init__(self) -> None:
+        self.groups: Dict[int, Tuple[str, float]] = {}
+        self.start()
+
+    def start(self) -> None:
+        reader, self.writer = os.pipe()
+        self.pid = os.fork()
+        if self.pid:
+            os.close(reader)
+            return
+        try:
+            self.watch(reader)
+        finally:
+            os._exit(0)
+
+    def watch(self, reader: int) -> None:
         os.setsid()
-        os.close(writer)
-        null = os.open(os.devnull, os.O_RDWR)
-        for fd in (0, 1, 2):
-            os.dup2(null, fd)
-        groups: Dict[int, Tuple[str, float]] = {}
-        for line in os.fdopen(reader):
+        signal.set_wakeup_fd(-1)
+        os.dup2(reader, 0)
+        os.closerange(1, FD_SETSIZE)  # the terminal, and the pipes of running commands
+        os.dup(os.open(os.devnull, os.O_WRONLY))
+        for line in os.fdopen(0, closefd=False):
             words = line.split()
             if len(words) == 3:
-                groups[int(words[0])] = words[1], float(words[2])
+                self.groups[int(words[0])] = words[1], float(words[2])
             else:
-                groups.pop(int(words[0]), None)
-        end_groups(groups)
-    finally:
-        os._exit(0)
+                self.groups.pop(int(words[0]), None)
+        end_groups(self.groups)
+
+    def add(self, group: int, user: str, grace: float) -> None:
+        self.groups[group] = user, grace
+        self.tell("%d %s %f\n" % (group, user, grace))
+
+    def forget(self, group: int) -> None:
+        self.groups.pop(group, None)
+        self.tell("%d\n" % group)
+
+    def tell(self, line: str) -> None:
+        try:
+            os.write(self.writer, line.encode())
+        except BrokenPipeError:  # its successor inherits the groups
+            pass
+
+    def replace_if_dead(self) -> None:
+        if os.waitpid(self.pid, os.WNOHANG)[0]:
+            os.close(self.writer)
+            self.start()

@@ -157,11 +157,12 @@ class Operation:
         if self.groups:
             signal_group(self.groups[-1], self.user, name, self.is_terminal)
 
-    def inner_group(self, stderr: bytes, nonce: bytes) -> int:
-        """Behind a terminal, sudo's child has a process group of its own, which sudo.sh reports first."""
-        if self.side_terminal[0] < 0 or len(self.groups) != 1:
+    def inner_group(self, output: bytes, nonce: bytes) -> int:
+        """Behind a terminal, sudo's child has a process group of its own, which it reports first."""
+        has_terminal = self.is_terminal or self.side_terminal[0] >= 0
+        if not has_terminal or self.user == "-" or len(self.groups) != 1:
             return 0
-        words = stderr.partition(b"\x1e%s:%d " % (nonce, self.number))[2].split(None, 2)
+        words = output.partition(b"\x1e%s:%d " % (nonce, self.number))[2].split(None, 2)
         try:
             pid = int(words[1])
             return pid if os.getpgid(pid) == pid else 0

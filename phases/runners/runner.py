@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from typing import Dict, List, Optional, Tuple
 
     from chunks import Chunks
-    from groups import signal_group, start_watcher
+    from groups import Watcher, signal_group
     from process import LARGE_READ, Operation, Output
 
 # Output queued for the terminal. Kept short so that new operations get a turn.
@@ -102,7 +102,7 @@ class Runner:
         self.environment.pop(b"LC_CTYPE", None)
         if lc_ctype:
             self.environment[b"LC_CTYPE"] = os.fsencode(lc_ctype[1:])
-        self.watcher = start_watcher()
+        self.watcher = Watcher()
         self.woken, wake = os.pipe()
         os.set_blocking(wake, False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
@@ -153,6 +153,7 @@ class Runner:
                 self.feed(op)
         if self.woken in readable:
             os.read(self.woken, 4096)
+            self.watcher.replace_if_dead()
             self.report_exits()
         while self.kills and self.kills[0][0] <= time.monotonic():
             op = self.kills.pop(0)[1]
@@ -183,8 +184,8 @@ class Runner:
             self.terminal.say(out.letter.lower(), out.op, b"%d" % out.sent, not self.operations[out.op].finished())
             return
         self.outputs.append(out)
-        if out.letter == b"E":
-            op = self.operations[out.op]
+        op = self.operations[out.op]
+        if out.letter == b"E" or op.is_terminal:
             self.watch(op, op.inner_group(data, self.nonce))
         packed = out.deflate(data)
         if self.dense:
@@ -197,7 +198,7 @@ class Runner:
     def watch(self, op: Operation, group: int) -> None:
         if group > 1:
             op.groups.append(group)
-            os.write(self.watcher, b"%d %s %f\n" % (group, op.user.encode(), op.grace))
+            self.watcher.add(group, op.user, op.grace)
             for name in op.signals:
                 signal_group(group, op.user, name, False)
 
@@ -226,7 +227,8 @@ class Runner:
     def release(self, op: Operation) -> None:
         """Let go of a process group once its operation is confirmed and no kill is pending."""
         if op.process and not op.cancelled and op.number not in self.operations:
-            os.write(self.watcher, b"".join(b"%d\n" % group for group in op.groups))
+            for group in op.groups:
+                self.watcher.forget(group)
             op.process.poll()
             op.process, op.groups = None, []
 

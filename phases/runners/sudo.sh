@@ -1,6 +1,6 @@
 # shellcheck shell=sh disable=SC2154,SC2086
-# Runs under sudo, before the command. $_tag names the operation, and $_read
-# runs the next line of stdin, which is the command. docs/runners.md has the steps.
+# Runs under sudo, before the command. $_tag names the operation, $_grace is a cancel's in hundredths
+# of a second, and $_read runs the next line of stdin, which is the command. docs/runners.md has the steps.
 
 tell() { printf '\036%s %s\n' "$_tag" "$1"; }
 
@@ -8,7 +8,7 @@ tell() { printf '\036%s %s\n' "$_tag" "$1"; }
 if [ -x /dev/fd/0 ] && [ -x /dev/fd/1 ] && [ -x /dev/fd/2 ]; then
 	tell "direct $$" >&2
 	unset -f tell
-	eval "unset _tag _read; $_read"
+	eval "unset _tag _read _grace; $_read"
 	exit
 fi
 
@@ -28,10 +28,32 @@ relay() {
 	exec cat
 }
 
+# Two of the writers are this script's own shells.
+children_write() {
+	_writers=0
+	for _fd in /proc/[0-9]*/fd/[12]; do
+		# shellcheck disable=SC3013 # every sh on Linux has -ef
+		if [ $_fd -ef /dev/fd/1 ] || [ $_fd -ef /dev/fd/5 ]; then _writers=$((_writers + 1)); fi
+	done
+	[ $_writers -gt 2 ]
+}
+
+# Children that outlive the command's shell get the time that they would have without sudo.
+await_children() {
+	_waited=0
+	while [ $_waited -lt $_patience ] && children_write; do
+		sleep 0.01
+		_waited=$((_waited + 1))
+	done
+}
+
 supervise() {
+	_patience=25
 	trap : $_signals
+	trap '_patience=$((25 + _grace))' TERM
 	(exec sh -c "$_read" 2>&5 4>&- 5>&-)
 	_status=$?
+	await_children
 	trap '' $_signals PIPE
 	{ tell "exit $_status" && await_hangup; } >&5
 	printf %s "@$_tag:end@" && await_hangup

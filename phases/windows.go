@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 )
 
 var (
@@ -23,6 +24,52 @@ var (
 
 // psLoadChunk keeps a line within the console's width.
 const psLoadChunk = 180
+
+// windows is the dialect of a node whose terminal is a scraped console, with PowerShell in it.
+type windows struct{ console }
+
+func newWindows(nonce string) *windows {
+	return &windows{console{nonce: nonce, early: map[int64][]byte{}}}
+}
+
+func (*windows) runners(asked Runner) ([]Runner, error) {
+	if asked != Auto {
+		return nil, failure(NoRunner, "the node's shell is PowerShell, where there is no %s runner", asked)
+	}
+	return []Runner{PowerShell}, nil
+}
+
+// probe is patient, as the console is slow to echo and loses no input.
+func (*windows) probe(nonce string, _ int) ([]byte, time.Duration) {
+	return psProbeLine(nonce), maxProbeInterval
+}
+
+// redrawn is never true, as records have checksums.
+func (*windows) redrawn(string, bool) bool { return false }
+
+func (*windows) check(c Command, _ Node) error {
+	wantsLoginShell := c.Login && c.Line == ""
+	if c.User != "" || c.needsTerminal() || wantsLoginShell {
+		return ErrNotOnWindows
+	}
+	return nil
+}
+
+func (*windows) prepare(op *Op, c Command) {
+	op.text = c.forWindows()
+	op.outputs[Stderr].clixml = &clixml{}
+}
+
+func (w *windows) decode(now time.Time, output []byte, screen *screen) []byte {
+	if w.next <= 1 { // up to the runner's hello; after that it shows only records
+		screen.add(output)
+	}
+	return w.feed(now, output)
+}
+
+func (*windows) encode(input []byte)                        { asKeys(input) }
+func (w *windows) step(alarm *alarm, control []byte) []byte { return w.acknowledge(alarm, control) }
+func (*windows) hasOuterShells() bool                       { return false }
 
 func psInflated(text string) string {
 	return "(New-Object IO.StreamReader (New-Object IO.Compression.DeflateStream ([IO.MemoryStream][Convert]::FromBase64String('" +
@@ -42,7 +89,7 @@ var packedPowerShell = sync.OnceValue(func() string {
 	return "$code=" + psInflated(csRunnerSource) + ";Invoke-Expression " + psInflated(psRunnerSource)
 })
 
-func psLoadLines(nonce string) (lines []byte) {
+func (*windows) load(nonce string, _ Runner) (lines []byte) {
 	script := "$refusal=" + psRecord(nonce, 1, "N 0 PowerShell cannot compile or start it") + ";" + packedPowerShell()
 	for chunk := range slices.Chunk([]byte(script), psLoadChunk) {
 		lines = fmt.Appendf(lines, "%s%s\n", nonce, chunk)

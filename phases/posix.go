@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 )
 
 var (
@@ -26,18 +27,6 @@ var (
 	pythonSource string
 )
 
-// Runner names a kind of runner.
-type Runner string
-
-// The runners. Auto prefers Python and falls back to sh.
-const (
-	Auto   Runner = ""
-	Python Runner = "python"
-	Sh     Runner = "sh"
-	// PowerShell is chosen by itself, on Windows.
-	PowerShell Runner = "powershell"
-)
-
 // loadChunk keeps lines far below the terminal's limit even after quoting.
 const loadChunk = 600
 
@@ -45,16 +34,47 @@ var packedPython = sync.OnceValue(func() string {
 	return base64.StdEncoding.EncodeToString(deflate([]byte(groupsSource + processSource + chunksSource + pythonSource)))
 })
 
-// codeLines drops a shell source's comments, blank lines and indentation.
-func codeLines(source string) []string {
-	var lines []string
-	for line := range strings.Lines(source) {
-		if line = strings.TrimSpace(line); line != "" && line[0] != '#' {
-			lines = append(lines, line)
-		}
+// probeAnswer follows the loader's tag. It ends in a sequence that changes
+// nothing on a screen, and so is dropped by any program that draws one.
+const probeAnswer = "R 0 \x1b[0;0m"
+
+// posix is the dialect of a node whose terminal is a pty, which passes bytes as they are.
+type posix struct{}
+
+func (posix) runners(asked Runner) ([]Runner, error) {
+	if asked == Auto {
+		return []Runner{Python, Sh}, nil
 	}
-	return lines
+	return []Runner{asked}, nil
 }
+
+func (posix) probe(nonce string, sent int) ([]byte, time.Duration) {
+	return probeLine(nonce), min(firstProbeInterval<<sent, maxProbeInterval)
+}
+
+func (posix) redrawn(answer string, whole bool) bool {
+	return !strings.HasPrefix(probeAnswer, answer) || whole && answer != probeAnswer
+}
+
+func (posix) check(c Command, node Node) error {
+	if c.needsTerminal() && !node.Terminal {
+		return ErrNoTerminal
+	}
+	return nil
+}
+
+func (posix) prepare(op *Op, c Command) {
+	if c.User == "" || c.User == op.m.node.User {
+		op.text = c.forUnix()
+	} else {
+		op.runAs(c, c.forUnix())
+	}
+}
+
+func (posix) decode(_ time.Time, output []byte, _ *screen) []byte { return output }
+func (posix) encode([]byte)                                       {}
+func (posix) step(_ *alarm, control []byte) []byte                { return control }
+func (posix) hasOuterShells() bool                                { return true }
 
 // probeLine replaces the session's shell with the loader. It is escaped by
 // backslashes alone, because the tail of a torn line with quotes can wedge a
@@ -63,7 +83,9 @@ func codeLines(source string) []string {
 func probeLine(nonce string) []byte {
 	line := []byte(" exec sh -c ")
 	for _, c := range []byte(strings.Join(codeLines(probeSource), " ")) {
-		if plain := c >= 'a' && c <= 'z' || c >= 'A' && c <= 'Z' || c >= '0' && c <= '9' || c == '-' || c == '_'; !plain {
+		isLetter := c >= 'a' && c <= 'z' || c >= 'A' && c <= 'Z'
+		isDigit := c >= '0' && c <= '9'
+		if !isLetter && !isDigit && c != '-' && c != '_' {
 			line = append(line, '\\')
 		}
 		line = append(line, c)
@@ -71,11 +93,7 @@ func probeLine(nonce string) []byte {
 	return fmt.Appendf(line, " %s\n", nonce)
 }
 
-// loadLines has the loader start a runner.
-func loadLines(nonce string, runner Runner) []byte {
-	if runner == PowerShell {
-		return psLoadLines(nonce)
-	}
+func (posix) load(nonce string, runner Runner) []byte {
 	var lines []byte
 	add := func(code string) { lines = fmt.Appendf(lines, "%s %s\n", nonce, code) }
 	setSource := func(source string) {
