@@ -113,7 +113,7 @@ func Run(ctx context.Context, c config.Config, options Options) error {
 		sweeper.keepSweeping(ctx)
 	}()
 
-	reloader := &reloader{started: c, load: options.Load, callers: callers, pool: pool, doors: doors, log: log}
+	reloader := &reloader{started: c, callerCount: len(c.Callers), load: options.Load, callers: callers, pool: pool, doors: doors, log: log}
 	awaitStop(ctx, server, options, reloader)
 	stop()
 	log.Info("draining")

@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"context"
+	"errors"
 	"reflect"
 	"slices"
 
@@ -20,10 +21,15 @@ type reloader struct {
 	pool    *session.Pool
 	doors   *doors
 	log     *zap.Logger
+
+	callerCount int
 }
 
 func (r *reloader) reload(ctx context.Context) {
 	c, err := r.load()
+	if err == nil && len(c.Callers) == 0 && r.callerCount > 0 {
+		err = errors.New("it names no caller, as if it were cut short; to remove the last caller, restart")
+	}
 	var removed []string
 	if err == nil {
 		removed, err = r.callers.Replace(c.Callers)
@@ -32,6 +38,7 @@ func (r *reloader) reload(ctx context.Context) {
 		r.log.Error("the config is refused, and the old policy stays", zap.Error(err))
 		return
 	}
+	r.callerCount = len(c.Callers)
 	warnOf(c, r.log)
 	if err := r.doors.admit(r.callers.AdmitsOtherUsers()); err != nil {
 		r.log.Error("a socket's mode could not be changed", zap.Error(err))

@@ -35,7 +35,10 @@ func TestCredentialsAreThoseOfTheAWSCLI(t *testing.T) {
 	credentialsProgram(u, "bin/creds", "relative")
 	user := func(header, name string) string { return section(header, u.NewUser(name)) }
 	u.Write(".aws/config", strings.ReplaceAll(user(`profile "my dev"`, "double")+user("profile 'dev'", "single")+user(`profile  a\ b`, "escaped")+
-		user("profile ad#user;1", "marks")+user("profile default", "earlier")+user("default", "later")+fmt.Sprintf(`
+		user("profile ad#user;1", "marks")+user("profile default", "earlier")+user("default", "later")+
+		user("profile a]b", "bracket")+"max_attempts=\n"+user("profile both", "static")+fmt.Sprintf(`credential_process = ./bin/creds
+[profile piped]
+credential_process = sh -c 'cat bin/creds | sh'
 [profile sso]
 sso_session=my sso
 sso_account_id = 123456789012
@@ -54,9 +57,11 @@ Credential_Process: '%[2]s' $HOME ~ * #x ; "a\b\"" '' a\ b "it's"
 [profile relative]
 credential_process = ./bin/creds
 `, rolePrefix, program), "\n", "\r\n"))
+	u.Write(".aws/credentials", "[heir]\n"+user("DEFAULT", "inherited"))
 
 	for _, c := range []struct{ profile, signer, args string }{
 		{"my dev", "double", ""}, {"dev", "single", ""}, {"a b", "escaped", ""}, {"ad#user;1", "marks", ""}, {"default", "later", ""},
+		{"a]b", "bracket", ""}, {"both", "relative", "<>"}, {"piped", "relative", "<>"}, {"heir", "inherited", ""},
 		{"sso", "sso", ""}, {"chained", "chained", ""}, {"relative", "relative", "<>"}, {"quoted", "process", "<--role><a b>"},
 		{"literal", "process", `<$HOME><~><*><#x><;><a\b"><><a b><it's><|><continued>`},
 	} {

@@ -31,6 +31,7 @@ func TestSIGHUPReloadsCallers(t *testing.T) {
 	_, wait := spawn(t, m.User, "exec", "node", "echo running; "+line+"; echo done")
 
 	reload(caller("stayer", "Exce"), "the old policy stays")
+	reload("  []", "cut short")
 	m.Expect("ssmd exec node true", "")
 
 	reload(caller("stayer", "Exec, ListSessions")+"  - {name: guest, unix_user: 4001, allow: [{methods: Exec, nodes: Env=prod}]}\n", "reloaded")

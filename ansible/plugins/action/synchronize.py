@@ -20,6 +20,7 @@ SWITCHES = {
     "dirs": ["--dirs"],
     "existing_only": ["--existing"],
     "partial": ["--partial"],
+    "quiet": ["--quiet"],
     "archive": ["--archive"],
 }
 FOR_SSH = ("dest_port", "private_key", "set_remote_user", "ssh_connection_multiplexing", "use_ssh_args", "verify_host")

@@ -26,6 +26,7 @@ options:
   dirs: {description: Copy directories without descending., type: bool, default: false}
   existing_only: {description: Create no new file., type: bool, default: false}
   partial: {description: Keep a file that arrived in part., type: bool, default: false}
+  quiet: {description: Have rsync list nothing. The task then never reports a change., type: bool, default: false}
   link_dest: {description: Hard-link to identical files in these directories., type: list, elements: str}
   rsync_opts: {description: More options for rsync., type: list, elements: str}
   rsync_path: {description: The command that starts rsync on the node. C(become) then does not apply., type: str}

@@ -76,6 +76,8 @@ func TestRulesThatMatchNothingLoadButAreFound(t *testing.T) {
 		`nodes: ["Tag:Env=prod"]`:               "write tag:Env=prod",
 		`nodes: "i-1, i-2"`:                     "a list is written",
 		`nodes: I-0123456789ABCDEF0`:            "write i-0123456789abcdef0",
+		`nodes: i-123`:                          "no node on AWS",
+		`{nodes: "*", regions: useast1}`:        "like eu-west-1",
 		`nodes: "i-012?"`:                       "only * is special",
 		`{nodes: "*", regions: EU-West-1}`:      "like eu-west-1",
 		`{nodes: "*", regions: eu-west-1a}`:     "like eu-west-1",

@@ -32,8 +32,16 @@ func (c *Config) findUseless(d *decoder) {
 func (c *Config) findDoubtful(d *decoder) {
 	c.eachPattern(func(at, list, pattern string) {
 		couldBeID := canStart(pattern, "i-") || canStart(pattern, "mi-") || canStart(pattern, "ecs:")
-		if list == "nodes" && !couldBeID && !strings.HasPrefix(pattern, "tag:") && whyNothingMatches(list, pattern) == "" {
+		isWhole := !strings.Contains(pattern, "*")
+		if isWhole {
+			couldBeID = regexp.MustCompile(`^(m?i-([0-9a-f]{8}|[0-9a-f]{17})|ecs:.+)$`).MatchString(pattern)
+		}
+		switch {
+		case whyNothingMatches(list, pattern) != "":
+		case list == "nodes" && !couldBeID && !strings.HasPrefix(pattern, "tag:"):
 			d.report(at, "no node on AWS has an id like %q; for a name, write tag:Name=NAME", pattern)
+		case list == "regions" && isWhole && !regexp.MustCompile(`^[a-z]+(-[a-z]+)+-\d+$`).MatchString(pattern):
+			d.report(at, "no region of AWS has a name like %q; one is written like eu-west-1", pattern)
 		}
 	})
 }

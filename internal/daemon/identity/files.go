@@ -42,14 +42,14 @@ func (f awsFiles) hash() [sha256.Size]byte {
 	return sha256.Sum256([]byte(f.settings + "\x00" + f.keys))
 }
 
-// To the SDK these start a comment, even within a profile's name.
+// To the SDK these start a comment or end a header, even within a profile's name.
 var (
-	hideComments = strings.NewReplacer("#", "\uE000", ";", "\uE001")
-	showComments = strings.NewReplacer("\uE000", "#", "\uE001", ";")
+	hideComments = strings.NewReplacer("#", "\uE000", ";", "\uE001", "]", "\uE002")
+	showComments = strings.NewReplacer("\uE000", "#", "\uE001", ";", "\uE002", "]")
 )
 
 var syntax = sync.OnceValues(func() (header, setting *regexp.Regexp) {
-	return regexp.MustCompile(`^\s*\[([^\]]+)\]`), regexp.MustCompile(`(?is)^(\s*)(credential_process|source_profile)\s*[=:]\s*(.*?)\s*$`)
+	return regexp.MustCompile(`^\s*\[(.+?)\]\s*(?:$|[^\]]*$|[#;])`), regexp.MustCompile(`(?is)^(\s*)(credential_process|source_profile)\s*[=:]\s*(.*?)\s*$`)
 })
 
 // translation is the two files for the SDK.
@@ -60,7 +60,10 @@ type translation struct {
 
 func (f awsFiles) translate(dir string) translation {
 	t := translation{processes: map[string]process{}}
-	t.settings, t.keys = t.rewrite(f.settings, sectionName, dir), t.rewrite(f.keys, hideComments.Replace, dir)
+	settings := t.sections(f.settings, sectionName, dir)
+	keys := t.sections(f.keys, hideComments.Replace, dir)
+	preferProcesses(settings)
+	t.settings, t.keys = render(settings), render(keys)
 	return t
 }
 
@@ -79,8 +82,12 @@ func sectionName(header string) string {
 	}
 }
 
-func (t *translation) rewrite(text string, rename func(string) string, dir string) string {
-	type section struct{ name, spelling, body string }
+type section struct {
+	name, spelling string
+	lines          []string
+}
+
+func (t *translation) sections(text string, rename func(string) string, dir string) []section {
 	header, setting := syntax()
 	sections := []section{{}}
 	for _, line := range joinProcessLines(text) {
@@ -88,17 +95,69 @@ func (t *translation) rewrite(text string, rename func(string) string, dir strin
 			name := rename(match[1])
 			// Of two spellings of one name, the CLI keeps only the later.
 			sections = slices.DeleteFunc(sections, func(s section) bool { return s.name == name && s.spelling != match[1] })
-			sections, line = append(sections, section{name: name, spelling: match[1]}), "["+name+"]"
-		} else if match := setting.FindStringSubmatch(line); match != nil && match[3] != "" {
+			sections = append(sections, section{name: name, spelling: match[1]})
+			continue
+		}
+		if match := setting.FindStringSubmatch(line); match != nil && match[3] != "" {
 			line = match[1] + match[2] + " = " + t.rewriteValue(match[2], match[3], dir)
 		}
-		sections[len(sections)-1].body += line + "\n"
+		current := &sections[len(sections)-1]
+		current.lines = append(current.lines, line)
 	}
-	var rewritten strings.Builder
+	return inheritDefaults(sections)
+}
+
+// inheritDefaults gives every section the settings of [DEFAULT], as Python's INI reader does.
+func inheritDefaults(sections []section) []section {
+	var defaults []string
 	for _, s := range sections {
-		rewritten.WriteString(s.body)
+		if s.spelling == "DEFAULT" {
+			defaults = append(defaults, s.lines...)
+		}
 	}
-	return rewritten.String()
+	sections = slices.DeleteFunc(sections, func(s section) bool { return s.spelling == "DEFAULT" })
+	for i := range sections[1:] {
+		sections[i+1].lines = slices.Concat(defaults, sections[i+1].lines)
+	}
+	return sections
+}
+
+// preferProcesses drops the config file's keys beside a credential_process, which the CLI ranks above them.
+func preferProcesses(sections []section) {
+	setsProcess := func(line string) bool { return keyOf(line) == "credential_process" }
+	setsKeys := func(line string) bool {
+		return slices.Contains([]string{"aws_access_key_id", "aws_secret_access_key", "aws_session_token"}, keyOf(line))
+	}
+	for i, s := range sections {
+		if slices.ContainsFunc(s.lines, setsProcess) {
+			sections[i].lines = slices.DeleteFunc(s.lines, setsKeys)
+		}
+	}
+}
+
+func keyOf(line string) string {
+	key, _, _ := strings.Cut(strings.ReplaceAll(line, ":", "="), "=")
+	return strings.ToLower(strings.TrimSpace(key))
+}
+
+func indent(line string) int { return len(line) - len(strings.TrimLeft(line, " \t")) }
+
+// render leaves out settings without a value, which the SDK may refuse.
+func render(sections []section) string {
+	var text strings.Builder
+	for _, s := range sections {
+		if s.name != "" {
+			text.WriteString("[" + s.name + "]\n")
+		}
+		for i, line := range s.lines {
+			_, value, assigns := strings.Cut(line, "=")
+			opensBlock := i+1 < len(s.lines) && indent(s.lines[i+1]) > indent(line)
+			if !assigns || opensBlock || strings.TrimSpace(value) != "" {
+				text.WriteString(line + "\n")
+			}
+		}
+	}
+	return text.String()
 }
 
 func (t *translation) rewriteValue(key, value, dir string) string {
@@ -114,7 +173,6 @@ func (t *translation) rewriteValue(key, value, dir string) string {
 // joinProcessLines splits text into lines, but keeps a credential_process with
 // the lines that continue it, which are those indented further.
 func joinProcessLines(text string) (lines []string) {
-	indent := func(line string) int { return len(line) - len(strings.TrimLeft(line, " \t")) }
 	inProcess := false
 	for line := range strings.SplitSeq(text, "\n") {
 		switch trimmed := strings.TrimSpace(line); {

@@ -33,7 +33,7 @@ func roleSessionName() string { return fmt.Sprint("ssmd-", os.Getuid()) }
 // profileForSDK leaves the environment's profile to the SDK, where keys beat it, if the SDK can spell it.
 func profileForSDK(selector Selector) string {
 	inherited := cmp.Or(os.Getenv("AWS_PROFILE"), os.Getenv("AWS_DEFAULT_PROFILE"))
-	if selector.Profile == "" && strings.ContainsAny(inherited, "#;") && os.Getenv("AWS_ACCESS_KEY_ID")+os.Getenv("AWS_WEB_IDENTITY_TOKEN_FILE") == "" {
+	if selector.Profile == "" && hideComments.Replace(inherited) != inherited && os.Getenv("AWS_ACCESS_KEY_ID")+os.Getenv("AWS_WEB_IDENTITY_TOKEN_FILE") == "" {
 		return hideComments.Replace(inherited)
 	}
 	return hideComments.Replace(selector.Profile)

@@ -30,7 +30,12 @@ func newProcess(text, dir string) process {
 		_, err := os.Stat(filepath.Join(dir, word))
 		return word != "" && !filepath.IsAbs(word) && (err == nil || strings.HasPrefix(word, "./") || strings.HasPrefix(word, "../"))
 	}
-	if program := p.argv[0]; strings.Contains(program, "/") && !filepath.IsAbs(program) || slices.ContainsFunc(p.argv[1:], isPathInDir) {
+	programIsRelative := strings.Contains(p.argv[0], "/") && !filepath.IsAbs(p.argv[0])
+	arguments := p.argv[1:]
+	if i := slices.Index(arguments, "-c"); i >= 0 { // a shell's script can name paths too
+		arguments = slices.Concat(arguments, strings.Fields(strings.Join(arguments[i:], " ")))
+	}
+	if programIsRelative || slices.ContainsFunc(arguments, isPathInDir) {
 		p.dir = dir
 	}
 	return p
