@@ -12,22 +12,55 @@ linters:
             - {pkg: github.com/ssmd/ssmd, desc: the cores import nothing of ours}
             - {pkg: net, desc: the cores do no I/O}
             - {pkg: os, desc: the cores do no I/O}
-        session:
-          files: ["**/session/*.go", "!$test"]
+        fault:
+          files: ["**/internal/fault/*.go"]
           deny:
-            - {pkg: github.com/ssmd/ssmd/internal, desc: session imports only protocol and phases}
-            - {pkg: github.com/ssmd/ssmd/proto/, desc: session imports only protocol and phases}
+            - {pkg: github.com/ssmd/ssmd, desc: fault imports nothing of ours}
+        session:
+          files: ["**/session/**/*.go", "**/session/*.go", "!**/memory/*.go", "!$test"]
+          list-mode: lax
+          allow: [github.com/ssmd/ssmd/internal/fault]
+          deny:
+            - {pkg: github.com/ssmd/ssmd/internal, desc: "session imports only protocol, phases and fault"}
+            - {pkg: github.com/ssmd/ssmd/proto/, desc: "session imports only protocol, phases and fault"}
+            - {pkg: github.com/ssmd/ssmd/session/internal/connector/memory, desc: it is for tests}
+        pool:
+          files: ["**/session/**/*.go", "**/session/*.go", "!**/connector/ssm/*.go", "!$test"]
+          deny:
+            - {pkg: github.com/gorilla/websocket, desc: only a connector dials}
+            - {pkg: github.com/aws/aws-sdk-go-v2/service, desc: only a connector calls AWS}
+            - {pkg: github.com/aws/smithy-go, desc: only a connector calls AWS}
+        scheduler:
+          files: ["**/scheduler/*.go", "!$test"]
+          deny:
+            - {pkg: github.com, desc: the scheduler is a function of its state and the time}
+            - {pkg: sync, desc: the scheduler is a function of its state and the time}
         api:
           files: ["**/api/*.go", "!$test"]
           deny:
-            - {pkg: github.com/ssmd/ssmd/phases, desc: api goes through session}
-            - {pkg: github.com/ssmd/ssmd/protocol, desc: api goes through session}
+            - {pkg: github.com/ssmd/ssmd/phases, desc: api goes through the broker}
+            - {pkg: github.com/ssmd/ssmd/protocol, desc: api goes through the broker}
+            - {pkg: github.com/ssmd/ssmd/internal/front, desc: api runs in the daemon}
+        front:
+          files: ["**/internal/front/**/*.go", "!$test"]
+          deny:
+            - {pkg: github.com/ssmd/ssmd/internal/daemon, desc: front works through client alone}
+            - {pkg: github.com/ssmd/ssmd/internal/cli, desc: front works through client alone}
+            - {pkg: github.com/ssmd/ssmd/session, desc: front works through client alone}
+            - {pkg: github.com/ssmd/ssmd/api, desc: front works through client alone}
+        daemon:
+          files: ["**/internal/daemon/**/*.go", "**/internal/daemon/*.go", "!$test"]
+          deny:
+            - {pkg: github.com/ssmd/ssmd/internal/front, desc: front and daemon never import each other}
+            - {pkg: github.com/ssmd/ssmd/internal/cli, desc: the command line is on top}
+            - {pkg: github.com/ssmd/ssmd/client, desc: the daemon is no client}
         client:
           files: ["**/client/*.go", "!$test"]
           deny:
             - {pkg: github.com/aws, desc: the client needs no AWS SDK}
             - {pkg: github.com/ssmd/ssmd/session, desc: the client speaks only gRPC}
             - {pkg: github.com/ssmd/ssmd/api, desc: the client speaks only gRPC}
+            - {pkg: github.com/ssmd/ssmd/internal/daemon, desc: the client speaks only gRPC}
         plugin:
           files: ["!$test"]
           list-mode: lax

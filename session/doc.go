@@ -1,7 +1,7 @@
-// Package session opens, drives, resumes and closes Session Manager sessions,
-// and pools them. It offers one operation: a process with byte streams.
+// Package session pools Session Manager sessions, and runs commands on them.
 //
-// Each session has one goroutine that owns its websocket and its clock, and
-// feeds the machines of packages protocol and phases. The pool's lock may be
-// held while taking a session's, never the other way round.
+// The pool itself knows only keys, capacities, leases and time. Beneath it, a
+// scheduler decides, a connector calls AWS, a link keeps a session's bytes in
+// order through resumes, and a carrier gives them meaning. The pool's lock is
+// never held together with any of theirs.
 package session

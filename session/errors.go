@@ -1,87 +1,60 @@
 package session
 
 import (
-	"fmt"
-	"strings"
+	"github.com/ssmd/ssmd/internal/fault"
+	"github.com/ssmd/ssmd/session/internal/carrier/runner"
 )
 
-// Reason classifies an Error. The values are stable, and docs/troubleshooting.md explains each.
-type Reason string
+type (
+	// Error is any failure of ssmd or of the path to a node. A command that exits
+	// with a status is not one. Its fields are Reason, Target, Phase, State, Cause,
+	// Hint, LastOutput, Steps and MayHaveStarted, which is false only if no byte
+	// of the command left the daemon.
+	Error = fault.Error
+	// Reason classifies an Error. The values are stable, and docs/troubleshooting.md explains each.
+	Reason = fault.Reason
+	// Step is a PRE state that a session has passed.
+	Step = fault.Step
+)
 
 // The reasons.
 const (
-	InvalidArgument Reason = "INVALID_ARGUMENT"
-	CommandTooLarge Reason = "COMMAND_TOO_LARGE"
+	InvalidArgument = fault.InvalidArgument
+	CommandTooLarge = fault.CommandTooLarge
 
-	NoCredentials       Reason = "NO_CREDENTIALS"
-	NoRegion            Reason = "NO_REGION"
-	CredentialsRejected Reason = "CREDENTIALS_REJECTED"
-	AccessDenied        Reason = "ACCESS_DENIED"
-	TargetNotConnected  Reason = "TARGET_NOT_CONNECTED"
-	InvalidDocument     Reason = "INVALID_DOCUMENT"
-	Throttled           Reason = "THROTTLED"
-	AWSUnreachable      Reason = "AWS_UNREACHABLE"
-	AWSError            Reason = "AWS_ERROR"
-	WebsocketFailed     Reason = "WEBSOCKET_FAILED"
-	KMSFailed           Reason = "KMS_FAILED"
+	NoCredentials       = fault.NoCredentials
+	NoRegion            = fault.NoRegion
+	CredentialsRejected = fault.CredentialsRejected
+	AccessDenied        = fault.AccessDenied
+	TargetNotConnected  = fault.TargetNotConnected
+	InvalidDocument     = fault.InvalidDocument
+	Throttled           = fault.Throttled
+	AWSUnreachable      = fault.AWSUnreachable
+	AWSError            = fault.AWSError
+	WebsocketFailed     = fault.WebsocketFailed
+	KMSFailed           = fault.KMSFailed
 
-	AgentSilent    Reason = "AGENT_SILENT"
-	ShellNotReady  Reason = "SHELL_NOT_READY"
-	PasswordPrompt Reason = "PASSWORD_PROMPT"
-	NoRunner       Reason = "NO_RUNNER"
-	Unsupported    Reason = "UNSUPPORTED"
-	ConnectTimeout Reason = "CONNECT_TIMEOUT"
-	Busy           Reason = "BUSY"
-	QueueFull      Reason = "QUEUE_FULL"
-	ShuttingDown   Reason = "SHUTTING_DOWN"
+	AgentSilent    = fault.AgentSilent
+	ShellNotReady  = fault.ShellNotReady
+	PasswordPrompt = fault.PasswordPrompt
+	NoRunner       = fault.NoRunner
+	Unsupported    = fault.Unsupported
+	ConnectTimeout = fault.ConnectTimeout
+	Busy           = fault.Busy
+	QueueFull      = fault.QueueFull
+	ShuttingDown   = fault.ShuttingDown
 
-	SessionLost   Reason = "SESSION_LOST"
-	NodeSilent    Reason = "NODE_SILENT"
-	RunnerDied    Reason = "RUNNER_DIED"
-	CorruptOutput Reason = "CORRUPT_OUTPUT"
-	SpawnFailed   Reason = "SPAWN_FAILED"
-	Timeout       Reason = "TIMEOUT"
-	Cancelled     Reason = "CANCELLED"
+	SessionLost   = fault.SessionLost
+	NodeSilent    = fault.NodeSilent
+	RunnerDied    = fault.RunnerDied
+	CorruptOutput = fault.CorruptOutput
+	SpawnFailed   = fault.SpawnFailed
+	Timeout       = fault.Timeout
+	Cancelled     = fault.Cancelled
 )
 
-// Error is any failure of ssmd or of the path to a node. A command that exits
-// with a status is not one.
-type Error struct {
-	Reason Reason
-	Target string
-	// Phase and State say where it happened; empty if before any session.
-	Phase, State string
-	// MayHaveStarted is false only if no byte of the command left the daemon.
-	MayHaveStarted bool
-	Cause          string
-	// Hint says what to try.
-	Hint string
-	// LastOutput is the end of what the node's terminal showed, fit to print.
-	LastOutput string
-	// Steps are the PRE states that were passed before the failure.
-	Steps []Step
-
-	wrapped error
-}
-
 // Invalid returns the Error for a request that makes no sense.
-func Invalid(cause string) *Error { return &Error{Reason: InvalidArgument, Cause: cause} }
+func Invalid(cause string) *Error { return fault.Invalid(cause) }
 
-func (e *Error) Error() string {
-	var text strings.Builder
-	if e.Target != "" {
-		text.WriteString(e.Target + ": ")
-	}
-	text.WriteString(e.Cause)
-	if e.MayHaveStarted && e.Reason != Timeout && e.Reason != Cancelled {
-		text.WriteString("; the command may have run")
-	}
-	if where := strings.TrimSpace(e.Phase + " " + e.State); where != "" {
-		fmt.Fprintf(&text, " (%s in %s)", e.Reason, where)
-	} else {
-		fmt.Fprintf(&text, " (%s)", e.Reason)
-	}
-	return text.String()
-}
-
-func (e *Error) Unwrap() error { return e.wrapped }
+// AsError returns a new Error for whatever ended a session, an operation or a context.
+func AsError(err error) *Error { return runner.Classify(err) }

@@ -3,10 +3,9 @@ package session
 import (
 	"cmp"
 	"slices"
-	"sync/atomic"
 	"time"
 
-	"github.com/ssmd/ssmd/phases"
+	"github.com/ssmd/ssmd/session/internal/carrier"
 )
 
 // Info describes a session.
@@ -26,34 +25,23 @@ type Info struct {
 	// Load is the number of running operations, of at most Capacity.
 	Load, Capacity int
 	Steps          []Step
+	// Warning, if set, is something that the session's users should be told.
+	Warning string
 }
 
-// Step is a PRE state that a session has passed.
-type Step struct {
-	State string
-	Spent time.Duration
-}
+func (m *member) info() Info { return m.describe(m.carrier.Info()) }
 
-func (s *session) info() Info {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.infoLocked()
-}
-
-func (s *session) infoLocked() Info {
-	node, state, request := s.machine.Node(), s.machine.Activity(), s.request
+func (m *member) describe(c carrier.Info) Info {
+	request, identity := m.request, m.request.Identity.config
 	info := Info{
-		ID: s.id, Target: request.Target, Caller: request.Caller, Document: request.Document,
-		Identity: request.Identity.config.Label, Region: request.Identity.config.AWS.Region,
-		Phase: state.Phase(), State: state.String(), Runner: node.Runner, OS: node.OS, User: node.User,
-		Dense: s.machine.Dense(), Reused: s.used, Age: time.Since(s.created),
-		Load: s.machine.Load(), Capacity: node.Operations, Steps: slices.Clip(s.steps),
+		Target: request.Target, Caller: request.Caller, Document: request.Document,
+		Identity: identity.Label, Region: identity.AWS.Region, Age: time.Since(m.created),
+		ID: c.Link.SessionID, AgentVersion: c.Link.AgentVersion, Encrypted: c.Link.Encrypted, RoundTrip: c.Link.RoundTrip,
+		Phase: c.Phase, State: c.State, Runner: Runner(c.Runner), OS: c.OS, User: c.User,
+		Dense: c.Dense, Reused: c.Reused, Load: c.Load, Capacity: c.Capacity, Steps: c.Steps,
 	}
-	if s.channel != nil {
-		info.AgentVersion, info.Encrypted, info.RoundTrip = s.channel.AgentVersion(), s.channel.Encrypted(), s.channel.RoundTrip()
-	}
-	if s.link == nil && state >= phases.Open {
-		info.State = "resuming"
+	if warning := m.warning.Load(); warning != nil {
+		info.Warning = *warning
 	}
 	return info
 }
@@ -61,14 +49,18 @@ func (s *session) infoLocked() Info {
 // Sessions lists the pool's sessions by target, the oldest first.
 func (p *Pool) Sessions() []Info {
 	p.mu.Lock()
-	defer p.mu.Unlock()
+	sessions, _ := p.scheduler.Sessions("")
+	retiring := make([]bool, len(sessions))
+	for i, s := range sessions {
+		retiring[i] = s.Retiring()
+	}
+	p.mu.Unlock()
+
 	var infos []Info
-	for _, n := range p.nodes {
-		for _, e := range n.entries {
-			info := e.session.info()
-			info.Retiring = e.retiring
-			infos = append(infos, info)
-		}
+	for i, s := range sessions {
+		info := memberOf(s).info()
+		info.Retiring = retiring[i]
+		infos = append(infos, info)
 	}
 	slices.SortFunc(infos, func(a, b Info) int { return cmp.Or(cmp.Compare(a.Target, b.Target), cmp.Compare(b.Age, a.Age)) })
 	return infos
@@ -84,17 +76,14 @@ type Stats struct {
 	Resent int64
 }
 
-type totals struct {
-	hits, misses, started, resumed, throttled, resent atomic.Int64
-}
-
 // Stats returns the current figures.
 func (p *Pool) Stats() Stats {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	t := &p.totals
+	sessions, queued := p.scheduler.Size()
 	return Stats{
-		Sessions: p.sessions, Queued: p.queued, Hits: t.hits.Load(), Misses: t.misses.Load(),
-		Started: t.started.Load(), Resumed: t.resumed.Load(), Throttled: t.throttled.Load(), Resent: t.resent.Load(),
+		Sessions: sessions, Queued: queued, Hits: p.hits.Load(), Misses: p.misses.Load(),
+		Started: p.links.Started.Load(), Resumed: p.links.Resumed.Load(),
+		Throttled: p.links.Throttled.Load(), Resent: p.links.Resent.Load(),
 	}
 }

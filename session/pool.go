@@ -1,85 +1,87 @@
 package session
 
 import (
-	"cmp"
 	"context"
-	"maps"
-	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
-	"go.uber.org/zap"
+	"github.com/ssmd/ssmd/session/internal/link"
+	"github.com/ssmd/ssmd/session/internal/scheduler"
 )
-
-// Config sets up a Pool. The zero value works.
-type Config struct {
-	// MaxPerNode caps one node's sessions, except that every caller may have one; 3 if zero.
-	MaxPerNode int
-	// MaxSessions caps all sessions; 2,000 if zero.
-	MaxSessions int
-	// MaxQueue caps the requests that wait for a session; 10,000 if zero.
-	MaxQueue int
-	// IdleTimeout closes an unused session; 5 minutes if zero.
-	IdleTimeout time.Duration
-	// MaxAge retires a session, up to a tenth sooner at random; an hour if zero.
-	MaxAge time.Duration
-	// QuotaShare is the part of the account's API quotas to use; 1 if zero. It
-	// may exceed 1 where AWS has raised them.
-	QuotaShare float64
-	// ShellTimeout bounds a shell profile; 45 seconds if zero.
-	ShellTimeout time.Duration
-	// SilenceLimit is how long a busy session may go unheard; 25 seconds if zero.
-	SilenceLimit time.Duration
-
-	Journal Journal
-	Log     *zap.Logger
-	// OnState is told the time spent in each state of a phase. It must not block.
-	OnState func(phase, state string, spent time.Duration)
-}
-
-// Journal remembers the sessions that have not been terminated.
-type Journal interface {
-	Add(sessionID, target string, identity *Identity)
-	Remove(sessionID string)
-}
-
-type noJournal struct{}
-
-func (noJournal) Add(string, string, *Identity) {}
-func (noJournal) Remove(string)                 {}
 
 // Pool holds sessions and runs commands on them. It is safe for concurrent use.
 type Pool struct {
 	config Config
-	ctx    context.Context // ends when Close runs out of time
-	cancel context.CancelFunc
+	links  *link.Service
+	giveUp context.CancelFunc // for when Close runs out of time
 	tasks  sync.WaitGroup
-	quotas sync.Map
-	totals totals
 
-	mu       sync.Mutex
-	nodes    map[nodeKey]*node
-	starved  []*node // waiting for room under MaxSessions, in order
-	sessions int
-	queued   int
-	closed   bool
+	hits, misses atomic.Int64
+	privateKeys  atomic.Uint64
+
+	mu        sync.Mutex
+	scheduler *scheduler.Scheduler
+	timer     *time.Timer
+	timerDue  time.Time // zero while it is stopped
+	closed    bool
 }
 
 // NewPool returns an empty pool.
 func NewPool(config Config) *Pool {
-	config.MaxPerNode = cmp.Or(config.MaxPerNode, defaultMaxPerNode)
-	config.MaxSessions = cmp.Or(config.MaxSessions, defaultMaxSessions)
-	config.MaxQueue = cmp.Or(config.MaxQueue, defaultMaxQueue)
-	config.IdleTimeout = cmp.Or(config.IdleTimeout, defaultIdleTimeout)
-	config.MaxAge = cmp.Or(config.MaxAge, defaultMaxAge)
-	config.QuotaShare = cmp.Or(config.QuotaShare, 1)
-	config.Log = cmp.Or(config.Log, zap.NewNop())
-	if config.Journal == nil {
-		config.Journal = noJournal{}
-	}
-	p := &Pool{config: config, nodes: map[nodeKey]*node{}}
-	p.ctx, p.cancel = context.WithCancel(context.Background())
+	config = config.withDefaults()
+	ctx, giveUp := context.WithCancel(context.Background())
+	p := &Pool{config: config, giveUp: giveUp, links: link.NewService(ctx, config.QuotaShare, config.Log)}
+	p.scheduler = scheduler.New(time.Now(), scheduler.Config{
+		MaxPerNode: config.MaxPerNode, MaxSessions: config.MaxSessions, MaxQueue: config.MaxQueue,
+		IdleTimeout: config.IdleTimeout, MaxAge: config.MaxAge,
+	})
+	p.timer = time.AfterFunc(time.Hour, p.tick)
+	p.timer.Stop()
 	return p
+}
+
+// decide changes the scheduler under the lock, and does what that calls for outside it.
+func (p *Pool) decide(change func(now time.Time)) {
+	actions := p.apply(change)
+	for _, w := range actions.Answered {
+		close(w.Owner.(*order).answered)
+	}
+	for _, s := range actions.Close {
+		memberOf(s).carrier.Close()
+	}
+	for _, s := range actions.Check {
+		memberOf(s).carrier.Check()
+	}
+	for _, s := range actions.Open {
+		go memberOf(s).run()
+	}
+}
+
+func (p *Pool) apply(change func(now time.Time)) scheduler.Actions {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	now := time.Now()
+	change(now)
+	actions := p.scheduler.TakeActions()
+	for _, s := range actions.Open { // here, as the next decision may close it
+		s.Owner = p.newMember(s, s.Opener.(*order))
+		s.Opener = nil
+		p.tasks.Add(1)
+	}
+	next := p.scheduler.Next()
+	if !next.IsZero() && (p.timerDue.IsZero() || next.Before(p.timerDue)) {
+		p.timerDue = next
+		p.timer.Reset(next.Sub(now))
+	}
+	return actions
+}
+
+func (p *Pool) tick() {
+	p.decide(func(now time.Time) {
+		p.timerDue = time.Time{}
+		p.scheduler.Tick(now)
+	})
 }
 
 // MaxPerNode returns the cap on one node's sessions.
@@ -90,30 +92,31 @@ func (p *Pool) MaxPerNode() int { return p.config.MaxPerNode }
 // until those sessions that had nothing to finish are terminated. An empty target
 // means all nodes. The chosen sessions' remembered failures are forgotten too.
 func (p *Pool) Retire(ctx context.Context, target string, chosen func(Info) bool, force bool) int {
-	var ending []*session
-	count := 0
 	p.mu.Lock()
-	for _, n := range p.nodes {
-		if target != "" && n.key.target != target {
+	current, failed := p.scheduler.Sessions(target)
+	p.mu.Unlock()
+
+	for _, s := range failed {
+		if chosen(memberOf(s).info()) {
+			p.decide(func(now time.Time) { p.scheduler.Forgive(now, s) })
+		}
+	}
+	var ending []*member
+	count := 0
+	for _, s := range current {
+		if !chosen(memberOf(s).info()) {
 			continue
 		}
-		maps.DeleteFunc(n.failures, func(_ shellKey, f rememberedFailure) bool { return chosen(f.session) })
-		for _, e := range slices.Clone(n.entries) {
-			if !chosen(e.session.info()) {
-				continue
+		count++
+		p.decide(func(now time.Time) {
+			if p.scheduler.Retire(now, s, force) {
+				ending = append(ending, memberOf(s))
 			}
-			count++
-			if e.retiring = true; force || len(e.leases) == 0 {
-				ending = append(ending, e.session)
-				p.discard(e)
-			}
-		}
-		p.update(n)
+		})
 	}
-	p.mu.Unlock()
-	for _, s := range ending {
+	for _, m := range ending {
 		select {
-		case <-s.done:
+		case <-m.done:
 		case <-ctx.Done():
 		}
 	}
@@ -123,21 +126,12 @@ func (p *Pool) Retire(ctx context.Context, target string, chosen func(Info) bool
 // Close ends every session and command. Sessions that are not terminated when
 // ctx ends stay in the journal.
 func (p *Pool) Close(ctx context.Context) {
-	p.mu.Lock()
-	p.closed = true
-	for _, n := range p.nodes {
-		p.failWaiters(n, func(*waiter) bool { return true }, errShuttingDown())
-		for len(n.entries) > 0 {
-			p.discard(n.entries[0])
-		}
-		p.update(n)
-	}
-	p.mu.Unlock()
-	defer context.AfterFunc(ctx, p.cancel)()
+	p.decide(func(time.Time) {
+		p.closed = true
+		p.scheduler.Close()
+		p.timer.Stop()
+	})
+	defer context.AfterFunc(ctx, p.giveUp)()
 	p.tasks.Wait()
-	p.cancel()
-}
-
-func errShuttingDown() *Error {
-	return &Error{Reason: ShuttingDown, Cause: "the daemon is shutting down", Hint: "try again"}
+	p.giveUp()
 }

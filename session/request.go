@@ -87,21 +87,6 @@ func (r Request) Validate() error {
 	return ValidateTarget(r.Target)
 }
 
-// poolKey is what requests to one node must have in common to share a session.
-type poolKey struct {
-	caller, identity, document, reason string
-	runner                             Runner
-	fresh                              *Request // unique, for a session that is not shared
-}
-
-func (r *Request) poolKey() poolKey {
-	key := poolKey{caller: r.Caller, identity: r.Identity.config.Key, document: r.Document, reason: r.Reason, runner: r.Runner}
-	if r.Fresh {
-		key.fresh = r
-	}
-	return key
-}
-
 // ValidateCommand returns the *Error that Pool.Start would give for a bad command, or nil.
 func ValidateCommand(command Command) error {
 	switch err := command.Validate(); {

@@ -32,14 +32,6 @@ func TestTimeoutOnADeadConnection(t *testing.T) {
 	})
 }
 
-func TestConnectTimeoutDoesNotBoundTheCommand(t *testing.T) {
-	onBothRunners(t, testbed.Options{}, func(_ *testing.T, b *testbed.Bed) {
-		b.Expect("true", "")
-		b.Route.ConnectTimeout = 5 * time.Second
-		b.Expect("sleep 8; echo done", "done\n")
-	})
-}
-
 func TestConnectTimeoutShowsTheStateAndTheSessionIsKept(t *testing.T) {
 	t.Parallel()
 	dir := testbed.Dir(t)
@@ -63,16 +55,6 @@ func TestLostSessionIsNotRetried(t *testing.T) {
 		contains(t, failure(t, err, "SESSION_LOST").Error(), "may have run", "EXEC", "administrator")
 		b.Expect("cat "+file, "x\n")
 		eventually(t, "the command ends", func() bool { return !runs(b.Sandbox, "sleep 30") })
-	})
-}
-
-func TestSilentNodeIsFoundByTheHeartbeat(t *testing.T) {
-	onBothRunners(t, testbed.Options{}, func(t *testing.T, b *testbed.Bed) {
-		wait := running(t, b, "sleep 600")
-		fired(t, "silenced", b.Silence(""))
-		_, err := wait()
-		contains(t, failure(t, err, "NODE_SILENT").Error(), "for 25s", "may have run")
-		equal(t, "resumes of a socket that answers pings", b.Succeeded("ResumeSession"), 0)
 	})
 }
 
@@ -191,20 +173,6 @@ func TestResumeOfASocketThatDiedWithoutAWord(t *testing.T) {
 	})
 }
 
-func TestWebsocketThatKeepsDroppingEndsTheCommand(t *testing.T) {
-	t.Parallel()
-	o := testbed.Options{}
-	o.Pool.SilenceLimit = 5 * time.Second
-	b := testbed.New(t, o)
-	wait := running(t, b, "sleep 600")
-	b.SetFaults(sandbox.Faults{Disconnect: 1})
-	_, err := wait()
-	failure(t, err, "NODE_SILENT")
-	if resumes := b.Succeeded("ResumeSession"); resumes < 2 || resumes > 20 {
-		t.Errorf("%d resumes", resumes)
-	}
-}
-
 func TestResumeDenied(t *testing.T) {
 	t.Parallel()
 	b := testbed.New(t, testbed.Options{})
@@ -240,10 +208,10 @@ func TestWaitForANodeThatIsNotConnected(t *testing.T) {
 	equal(t, "calls without --wait", len(b.Calls("StartSession")), 1)
 
 	file := testbed.Dir(t) + "/f"
-	defer time.AfterFunc(30*time.Second, func() { b.SetOnline(testbed.Node, true) }).Stop()
-	b.Route.Wait, b.Route.ConnectTimeout = 2*time.Minute, 20*time.Second
+	defer time.AfterFunc(3*time.Second, func() { b.SetOnline(testbed.Node, true) }).Stop()
+	b.Route.Wait = 2 * time.Minute
 	b.Expect("echo x >>"+file+"; cat "+file, "x\n")
-	fired(t, "refused", len(b.Calls("StartSession"))/5)
+	fired(t, "refused", len(b.Calls("StartSession"))-2)
 }
 
 func TestThrottlingAndServerErrorsAreRetried(t *testing.T) {

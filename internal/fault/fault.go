@@ -35,6 +35,14 @@ type Step struct {
 	Spent time.Duration
 }
 
+// HintRerun is for a failure that leaves a command's fate unknown.
+const HintRerun = "check the node before running the command again"
+
+// Shutdown is what a caller is told when the daemon stops.
+func Shutdown() *Error {
+	return &Error{Reason: ShuttingDown, Cause: "the daemon is shutting down", Hint: "try again"}
+}
+
 // Invalid returns the Error for a request that makes no sense.
 func Invalid(cause string) *Error { return &Error{Reason: InvalidArgument, Cause: cause} }
 

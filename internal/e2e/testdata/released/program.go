@@ -55,6 +55,25 @@ func usePool(ctx context.Context) *session.Pool {
 	return pool
 }
 
+// useErrors names all that has become an alias.
+func useErrors() error {
+	reasons := []session.Reason{
+		session.InvalidArgument, session.CommandTooLarge, session.NoCredentials, session.NoRegion, session.CredentialsRejected,
+		session.AccessDenied, session.TargetNotConnected, session.InvalidDocument, session.Throttled, session.AWSUnreachable,
+		session.AWSError, session.WebsocketFailed, session.KMSFailed, session.AgentSilent, session.ShellNotReady, session.PasswordPrompt,
+		session.NoRunner, session.Unsupported, session.ConnectTimeout, session.Busy, session.QueueFull, session.ShuttingDown,
+		session.SessionLost, session.NodeSilent, session.RunnerDied, session.CorruptOutput, session.SpawnFailed, session.Timeout,
+		session.Cancelled, "MINE",
+	}
+	const constant = string(session.Busy)
+	var explain func(string, string, error) *session.Error = new(session.Identity).Explain
+	var classify func(error) *session.Error = session.AsError
+	var invalid func(string) *session.Error = session.Invalid
+	println(explain, classify, invalid)
+	info := session.Info{Steps: []session.Step{{State: constant, Spent: time.Second}, {"open", 0}}}
+	return &session.Error{Reason: reasons[0], Target: "", Phase: "", State: "", MayHaveStarted: true, Cause: "", Hint: "", LastOutput: "", Steps: info.Steps}
+}
+
 func useServer(ctx context.Context, pool *session.Pool) {
 	config := api.Config{Pool: pool, Log: zap.NewNop(), OnShutdown: func() {}, OnResult: func(_, _ string, _ time.Duration) {}}
 	config.TLS.Cert, config.TLS.Key, config.TLS.ClientCA = "cert", "key", "ca"
@@ -89,4 +108,5 @@ func main() {
 	useServer(ctx, usePool(ctx))
 	useClient(ctx)
 	useMachines()
+	println(useErrors())
 }

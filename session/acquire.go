@@ -1,0 +1,148 @@
+package session
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/ssmd/ssmd/internal/fault"
+	"github.com/ssmd/ssmd/session/internal/carrier"
+	"github.com/ssmd/ssmd/session/internal/scheduler"
+)
+
+// kind is a sort of carrier. Only requests with the same name share a session.
+type kind struct {
+	name  string
+	build func(carrier.Config) carrier.Carrier
+}
+
+// order is a request while it waits for a lease.
+type order struct {
+	request  *Request
+	kind     kind
+	since    time.Time
+	answered chan struct{}
+}
+
+// acquire waits for a place on a ready session.
+func (p *Pool) acquire(ctx context.Context, request *Request, kind kind) (*scheduler.Lease, error) {
+	o := &order{request: request, kind: kind, since: time.Now(), answered: make(chan struct{})}
+	w := p.newWaiter(o)
+	p.decide(func(now time.Time) {
+		p.scheduler.Enqueue(now, w)
+		if w.Lease != nil {
+			p.hits.Add(1)
+		} else {
+			p.misses.Add(1)
+		}
+	})
+	patience := time.NewTimer(request.ConnectTimeout)
+	defer patience.Stop()
+	for {
+		var refusal *Error
+		select {
+		case <-o.answered:
+			if w.Err != nil {
+				return nil, p.explainRefusal(w)
+			}
+			return w.Lease, nil
+		case <-ctx.Done():
+			refusal = p.explainWait(w, context.Cause(ctx))
+		case <-patience.C:
+			if left := p.timeLeft(w); left > 0 {
+				patience.Reset(left)
+				continue
+			}
+			refusal = p.explainWait(w, nil)
+		}
+		p.decide(func(now time.Time) { p.scheduler.Refuse(now, w, refusal) })
+		<-o.answered // with a lease, if that came first
+	}
+}
+
+func (p *Pool) newWaiter(o *order) *scheduler.Waiter {
+	request := o.request
+	scope := request.Identity.connector.Scope()
+	w := &scheduler.Waiter{
+		Node: scheduler.NodeKey{Region: scope.Region, Endpoint: scope.Endpoint, Target: request.Target},
+		Key: scheduler.Key{
+			Caller: request.Caller, Identity: request.Identity.config.Key,
+			Document: request.Document, Reason: request.Reason, Kind: o.kind.name,
+		},
+		Bulk: request.Bulk, MaxSessions: request.MaxSessions, Owner: o,
+	}
+	if request.Fresh {
+		w.Key.Private = p.privateKeys.Add(1)
+	}
+	return w
+}
+
+// release may be called more than once.
+func (p *Pool) release(lease *scheduler.Lease) {
+	p.decide(func(now time.Time) { p.scheduler.Release(now, lease) })
+}
+
+func (p *Pool) obstacle(w *scheduler.Waiter) scheduler.Obstacle {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return w.Obstacle()
+}
+
+// timeLeft gives a waiter back the time that its session has lost to quotas and pauses.
+func (p *Pool) timeLeft(w *scheduler.Waiter) time.Duration {
+	opening := p.obstacle(w).Opening
+	if opening == nil {
+		return 0
+	}
+	o := w.Owner.(*order)
+	limit := o.request.ConnectTimeout
+	lost, ongoing := memberOf(opening).link.Excused()
+	if ongoing {
+		return min(limit, time.Second)
+	}
+	return time.Until(o.since.Add(limit + lost))
+}
+
+// explainWait returns the error for a waiter that gives up: for cause, or for lack of time if that is nil.
+func (p *Pool) explainWait(w *scheduler.Waiter, cause error) *Error {
+	limit := w.Owner.(*order).request.ConnectTimeout
+	obstacle := p.obstacle(w)
+	switch {
+	case obstacle.Opening != nil:
+		return memberOf(obstacle.Opening).carrier.Explain(cause, limit)
+	case cause != nil:
+		return AsError(cause)
+	case obstacle.FailedStart != nil:
+		e := AsError(obstacle.FailedStart)
+		return &Error{Reason: Busy, Cause: fmt.Sprintf("no session came free within %v, and another could not be opened: %s", limit, e.Cause), Hint: e.Hint}
+	}
+	return &Error{
+		Reason: Busy,
+		Cause:  fmt.Sprintf("no session came free within %v, and the pool may open no more", limit),
+		Hint:   "`ssmd status` shows what is running; raise --connect-timeout or the daemon's caps",
+	}
+}
+
+func (p *Pool) explainRefusal(w *scheduler.Waiter) *Error {
+	if remembered, ok := errors.AsType[*scheduler.RememberedFailure](w.Err); ok {
+		e := AsError(remembered.Err)
+		if w.Key.Caller != memberOf(remembered.Session).request.Caller {
+			e.LastOutput = ""
+		}
+		left := time.Until(remembered.Until).Round(time.Second)
+		e.Hint += fmt.Sprintf(". No session is tried for %v, lest probes lock an account; `ssmd close %s` lifts that", left, w.Node.Target)
+		return e
+	}
+	switch {
+	case errors.Is(w.Err, scheduler.ErrClosed):
+		return fault.Shutdown()
+	case errors.Is(w.Err, scheduler.ErrQueueFull):
+		return &Error{
+			Reason: QueueFull,
+			Cause:  fmt.Sprintf("%d requests are waiting for a session already", p.config.MaxQueue),
+			Hint:   "send fewer requests at once",
+		}
+	}
+	return AsError(w.Err)
+}

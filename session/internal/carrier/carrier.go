@@ -1,0 +1,60 @@
+// Package carrier is the seam between the pool and what a session's bytes mean.
+// The packages beneath it are the carriers.
+package carrier
+
+import (
+	"io"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/ssmd/ssmd/internal/fault"
+	"github.com/ssmd/ssmd/session/internal/link"
+	"github.com/ssmd/ssmd/session/internal/scheduler"
+)
+
+// Carrier takes one link through PRE, and then offers Streams on it, by a
+// method of its own. It is safe for concurrent use.
+type Carrier interface {
+	link.Peer
+	Health() scheduler.Health
+	Info() Info
+	// Check pings the far side, unless that has been heard lately.
+	Check()
+	// Explain returns the error for a caller who stops waiting for PRE: for
+	// cause, or because limit has passed if cause is nil.
+	Explain(cause error, limit time.Duration) *fault.Error
+	// Close ends the session and its streams. It does not wait.
+	Close()
+}
+
+// Config is what the pool gives every carrier.
+type Config struct {
+	Link   link.Link
+	Target string
+	Log    *zap.Logger
+	// OnHealth is called from a Turn whenever Health has changed, with no lock held.
+	OnHealth func()
+	// OnState, if set, is told the time spent in each state of a phase.
+	OnState func(phase, state string, spent time.Duration)
+}
+
+// Info is a carrier's part of a session's description.
+type Info struct {
+	Link           link.Status
+	Phase, State   string
+	Runner         string
+	OS, User       string
+	Dense, Reused  bool
+	Load, Capacity int
+	Steps          []fault.Step
+}
+
+// Stream is what a caller holds. Each direction has its own credit, so neither
+// waits for the other.
+type Stream interface {
+	// Read and Write block, until Close at the latest.
+	io.ReadWriteCloser
+	// CloseWrite ends the input after what has been written.
+	CloseWrite() error
+}

@@ -1,0 +1,93 @@
+package ssm
+
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/aws/smithy-go"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
+
+	"github.com/ssmd/ssmd/internal/fault"
+	"github.com/ssmd/ssmd/phases"
+)
+
+// Explain turns the failure of an AWS call, such as "ssm:StartSession" on a node, into an Error.
+func (c *Connector) Explain(action, resource string, err error) *fault.Error {
+	if known, ok := errors.AsType[*fault.Error](err); ok { // from the credentials
+		return new(*known)
+	}
+	if isBareDenial(err) {
+		e := fault.Wrap(err, fault.AccessDenied, "look at the rules of any proxy, and at the policy of the VPC endpoint")
+		e.Cause = fmt.Sprintf("%s is denied %s on %s with a 403 that has no AWS error code", c.label, action, resource)
+		return e
+	}
+	answer, answered := errors.AsType[smithy.APIError](err)
+	if !answered {
+		return unreachable(fault.AWSUnreachable, action, err)
+	}
+	message := phases.Printable(answer.ErrorMessage())
+	e := fault.Wrap(err, fault.AWSError, "try again")
+	e.Cause = fmt.Sprintf("%s failed with %s: %s", action, answer.ErrorCode(), message)
+	switch strings.TrimSuffix(answer.ErrorCode(), "Exception") {
+	case "TargetNotConnected", "InvalidTarget", "InvalidInstanceId":
+		e.Reason = fault.TargetNotConnected
+		e.Cause = fmt.Sprintf("the node is not connected to Session Manager in %s, as seen by %s", c.config.Region, c.label)
+		e.Hint = "check the id, the region and the account; --wait waits for a node that is starting"
+	case "AccessDenied":
+		e.Reason = fault.AccessDenied
+		e.Cause = fmt.Sprintf("%s is denied %s on %s; AWS says: %s", c.label, action, resource, message)
+		e.Hint = "allow " + action + " in the identity's IAM policy"
+		if action == "ssm:ResumeSession" || action == "ssm:TerminateSession" {
+			e.Hint += ", by the session's tag as deploy/iam/caller.json does"
+		}
+	case "UnrecognizedClient", "InvalidClientTokenId", "InvalidSignature", "SignatureDoesNotMatch", "ExpiredToken", "IncompleteSignature":
+		e.Reason = fault.CredentialsRejected
+		e.Cause = fmt.Sprintf("AWS rejects the credentials of %s: %s", c.label, message)
+		e.Hint = "renew the credentials, and check this machine's clock"
+	case "InvalidDocument":
+		e.Reason = fault.InvalidDocument
+		e.Hint = "check the document's name and region; name none for the default shell"
+	case "Validation":
+		e.Reason = fault.InvalidArgument
+		e.Hint = ""
+	case "Throttling", "TooManyRequests", "RequestLimitExceeded":
+		e.Reason = fault.Throttled
+		e.Hint = "something else is using up the account's quota; try again, or ask AWS to raise it"
+	case "DoesNotExist":
+		e.Reason = fault.SessionLost
+		e.Cause = "the session ended while its connection was down"
+		e.Hint = fault.HintRerun
+	}
+	return e
+}
+
+// isBareDenial reports a 403 from something on the way to AWS.
+func isBareDenial(err error) bool {
+	response, ok := errors.AsType[*smithyhttp.ResponseError](err)
+	if ok && response.HTTPStatusCode() == http.StatusForbidden {
+		answer, answered := errors.AsType[smithy.APIError](err)
+		return !answered || slices.Contains([]string{"", "UnknownError", "Forbidden"}, answer.ErrorCode())
+	}
+	// A proxy's answer to CONNECT reaches us only as its status text.
+	for errors.Unwrap(err) != nil {
+		err = errors.Unwrap(err)
+	}
+	return err.Error() == http.StatusText(http.StatusForbidden)
+}
+
+func unreachable(reason fault.Reason, what string, err error) *fault.Error {
+	e := fault.Wrap(err, reason, "check the network, the region, and HTTPS_PROXY if there is a proxy")
+	if request, ok := errors.AsType[*url.Error](err); ok {
+		err = request
+	}
+	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		e.Hint = "if a proxy inspects TLS, name its certificate in AWS_CA_BUNDLE"
+	}
+	e.Cause = fmt.Sprintf("%s did not get through: %v", what, err)
+	return e
+}

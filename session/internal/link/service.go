@@ -1,0 +1,109 @@
+package link
+
+import (
+	"context"
+	"math/rand/v2"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/ssmd/ssmd/internal/fault"
+	"github.com/ssmd/ssmd/session/internal/connector"
+	"github.com/ssmd/ssmd/session/internal/quota"
+)
+
+// Service is what all links share: the quotas, and the totals.
+type Service struct {
+	Started, Resumed, Throttled atomic.Int64
+	// Resent counts frames.
+	Resent atomic.Int64
+
+	ctx                         context.Context
+	log                         *zap.Logger
+	starts, resumes, terminates *quota.Table[connector.Scope]
+	nodeCalls                   *quota.Table[nodeKey]
+}
+
+type nodeKey struct{ region, endpoint, target string }
+
+// Spec describes a session.
+type Spec struct {
+	Connector connector.Connector
+	connector.Request
+	// OnStart is told the session's id, before anything is sent on it.
+	OnStart func(sessionID string)
+}
+
+func (s Spec) node() nodeKey {
+	scope := s.Connector.Scope()
+	return nodeKey{scope.Region, scope.Endpoint, s.Target}
+}
+
+// NewService uses that share of each account's quotas. When ctx ends, links
+// fail and no longer try to terminate their sessions.
+func NewService(ctx context.Context, share float64, log *zap.Logger) *Service {
+	return &Service{
+		ctx: ctx, log: log,
+		starts:     quota.PerSecond[connector.Scope](startsPerSecond * share),
+		resumes:    quota.PerSecond[connector.Scope](resumesPerSecond * share),
+		terminates: quota.PerSecond[connector.Scope](terminatesPerSecond * share),
+		nodeCalls:  quota.New[nodeKey](1, nodeCallGap),
+	}
+}
+
+// Terminate ends a session at the service. One that is over already is no error.
+func (s *Service) Terminate(spec Spec, sessionID string) error {
+	for failures := 0; ; failures++ {
+		if err := s.terminates.Wait(s.ctx, spec.Connector.Scope(), nil); err != nil {
+			return err
+		}
+		if err := s.nodeCalls.Wait(s.ctx, spec.node(), nil); err != nil {
+			return err
+		}
+		e := s.call(s.ctx, func(ctx context.Context) error { return spec.Connector.Terminate(ctx, sessionID) })
+		if e == nil || e.Reason == fault.SessionLost {
+			return nil
+		}
+		if !mayRecover(e) || failures >= maxTerminateRetries {
+			return e
+		}
+		sleep(s.ctx, backoff(failures+1))
+	}
+}
+
+// call bounds one call of a connector, and counts it if it is throttled.
+func (s *Service) call(ctx context.Context, do func(context.Context) error) *fault.Error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	err := do(ctx)
+	if err == nil {
+		return nil
+	}
+	e := fault.From(err)
+	if e.Reason == fault.Throttled {
+		s.Throttled.Add(1)
+	}
+	return e
+}
+
+// mayRecover also hopes for credentials to come back, as a session is at stake.
+func mayRecover(e *fault.Error) bool {
+	return connector.Transient(e) || e.Reason == fault.NoCredentials
+}
+
+// backoff returns the pause after a number of failures. Its jitter comes from
+// the clock, so that a run in virtual time can be repeated.
+func backoff(failures int) time.Duration {
+	half := min(100*time.Millisecond<<min(failures, 10), maxBackoff) / 2
+	seed := uint64(time.Now().UnixNano())
+	return half + time.Duration(rand.NewPCG(seed, seed).Uint64()%uint64(half))
+}
+
+// sleep leaves the end of ctx for the next wait to report.
+func sleep(ctx context.Context, d time.Duration) {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+}

@@ -1,0 +1,177 @@
+package scheduler
+
+import (
+	"container/list"
+	"slices"
+	"time"
+)
+
+// Waiter is a request for a Lease.
+type Waiter struct {
+	Node NodeKey
+	Key  Key
+	// Bulk marks an operation that fills its session's channel.
+	Bulk bool
+	// MaxSessions raises the node's cap.
+	MaxSessions int
+	// Owner is for the scheduler's user.
+	Owner any
+
+	// One of these is the answer.
+	Lease *Lease
+	Err   error
+
+	since   time.Time
+	arrival uint64
+	queue   *queue // nil once it is answered
+	place   *list.Element
+}
+
+// queue is the waiters that share a Key. It exists only while there are some.
+type queue struct {
+	key         Key
+	node        *node
+	caller      *caller
+	place       *list.Element // among the caller's
+	plain, bulk list.List     // of *Waiter
+
+	// After a start that failed while another session was serving the key.
+	failure   error
+	hold      time.Duration
+	holdUntil time.Time
+}
+
+// caller is one caller's queues at one node, in the order of their turns.
+type caller struct {
+	name   string
+	queues list.List
+}
+
+// Enqueue answers a waiter at once if it can.
+func (s *Scheduler) Enqueue(now time.Time, w *Waiter) {
+	if s.closed {
+		w.Err = ErrClosed
+		s.actions.Answered = append(s.actions.Answered, w)
+		return
+	}
+	n := s.node(w.Node)
+	s.arrivals++
+	s.queued++
+	w.since, w.arrival = now, s.arrivals
+	w.queue = n.queue(w.Key)
+	w.place = w.queue.listOf(w).PushBack(w)
+
+	p := pass{Scheduler: s, node: n, now: now}
+	if failure := p.rememberedFailure(w.Key); failure != nil {
+		s.Refuse(now, w, failure)
+		return
+	}
+	if s.queued > s.config.MaxQueue && p.bestSession(w) == nil {
+		s.Refuse(now, w, ErrQueueFull)
+		return
+	}
+	s.update(now, n)
+}
+
+// Refuse answers a waiter with an error, unless it has its answer.
+func (s *Scheduler) Refuse(now time.Time, w *Waiter, err error) {
+	if w.queue == nil {
+		return
+	}
+	n := w.queue.node
+	w.Err = err
+	s.answer(w)
+	s.update(now, n)
+}
+
+// Obstacle is what a waiter waits for: a session that is opening, or else one
+// to come free, perhaps because the last start failed.
+type Obstacle struct {
+	Opening     *Session
+	FailedStart error
+}
+
+// Obstacle is empty once the waiter has its answer.
+func (w *Waiter) Obstacle() Obstacle {
+	if w.queue == nil {
+		return Obstacle{}
+	}
+	for _, session := range w.queue.node.sessions {
+		if session.key == w.Key && session.opening() {
+			return Obstacle{Opening: session}
+		}
+	}
+	return Obstacle{FailedStart: w.queue.failure}
+}
+
+func (s *Scheduler) refuseAll(q *queue, err error) {
+	for w := q.first(); w != nil; w = q.first() {
+		w.Err = err
+		s.answer(w)
+	}
+}
+
+func (s *Scheduler) answer(w *Waiter) {
+	q := w.queue
+	q.listOf(w).Remove(w.place)
+	if q.first() == nil {
+		q.remove()
+	}
+	w.queue, w.place = nil, nil
+	s.queued--
+	s.actions.Answered = append(s.actions.Answered, w)
+}
+
+func (n *node) queue(key Key) *queue {
+	if q := n.queues[key]; q != nil {
+		return q
+	}
+	i := slices.IndexFunc(n.callers, func(c *caller) bool { return c.name == key.Caller })
+	if i < 0 {
+		i = len(n.callers)
+		n.callers = append(n.callers, &caller{name: key.Caller})
+	}
+	q := &queue{key: key, node: n, caller: n.callers[i]}
+	q.place = q.caller.queues.PushBack(q)
+	n.queues[key] = q
+	return q
+}
+
+func (q *queue) remove() {
+	n := q.node
+	delete(n.queues, q.key)
+	q.caller.queues.Remove(q.place)
+	if q.caller.queues.Len() == 0 {
+		n.callers = slices.DeleteFunc(n.callers, func(c *caller) bool { return c == q.caller })
+	}
+}
+
+func (q *queue) listOf(w *Waiter) *list.List {
+	if w.Bulk {
+		return &q.bulk
+	}
+	return &q.plain
+}
+
+// heads returns the first waiter of each list, the earlier one first. Either may be nil.
+func (q *queue) heads() [2]*Waiter {
+	plain, bulk := waiterAt(&q.plain, 0), waiterAt(&q.bulk, 0)
+	if plain == nil || bulk != nil && bulk.arrival < plain.arrival {
+		return [2]*Waiter{bulk, plain}
+	}
+	return [2]*Waiter{plain, bulk}
+}
+
+func (q *queue) first() *Waiter { return q.heads()[0] }
+
+// waiterAt is only asked for places that a node's few opening sessions could serve.
+func waiterAt(waiters *list.List, index int) *Waiter {
+	if index >= waiters.Len() {
+		return nil
+	}
+	element := waiters.Front()
+	for range index {
+		element = element.Next()
+	}
+	return element.Value.(*Waiter)
+}

@@ -1,0 +1,177 @@
+package scheduler
+
+import (
+	"container/list"
+	"slices"
+	"time"
+)
+
+// Session is a session as the scheduler sees it.
+type Session struct {
+	// Opener is the Owner of the waiter that it was opened for. The user may clear it.
+	Opener any
+	// Owner is for the scheduler's user.
+	Owner any
+
+	node      *node
+	key       Key
+	capacity  int      // zero while it is opening
+	leases    []*Lease // the oldest first
+	paidFor   bool
+	retiring  bool
+	discarded bool
+	idle      *list.Element
+
+	created, lastUsed, expires time.Time
+}
+
+// Lease is one operation's place on a session.
+type Lease struct {
+	Session *Session
+	// NoDense warns that the dense encoding has failed on this node.
+	NoDense bool
+
+	since time.Time
+	bulk  bool
+}
+
+// Health is what a session reports of itself.
+type Health struct {
+	// Capacity is how many operations it takes at once; zero until it is ready.
+	Capacity int
+	// PaidFor is false while closing it would waste no call of the account's quota.
+	PaidFor bool
+	// Unfit sessions finish what they carry, and take no more.
+	Unfit bool
+	Ended bool
+	// Err is what ended it, if it failed.
+	Err error
+	// LocksOut marks a failure that could lock an account if it were repeated.
+	LocksOut bool
+	// These two are quirks of the node.
+	SerialStarts, NoDense bool
+}
+
+// Retiring reports whether the session is closed to new operations.
+func (s *Session) Retiring() bool { return s.retiring }
+
+func (s *Session) opening() bool { return s.capacity == 0 }
+func (s *Session) unused() bool  { return !s.opening() && len(s.leases) == 0 }
+
+// latestTransfer returns nil if the session carries none.
+func (s *Session) latestTransfer() *Lease {
+	for _, lease := range slices.Backward(s.leases) {
+		if lease.bulk {
+			return lease
+		}
+	}
+	return nil
+}
+
+// Report takes a session's Health.
+func (s *Scheduler) Report(now time.Time, session *Session, health Health) {
+	if session.discarded {
+		return
+	}
+	n := session.node
+	session.paidFor = health.PaidFor
+	session.retiring = session.retiring || health.Unfit
+	n.noDense = n.noDense || health.NoDense
+	if session.opening() && health.Capacity > 0 {
+		n.serial = health.SerialStarts
+		s.admit(now, session, health.Capacity)
+	}
+	if n.noDense || n.serial {
+		n.quirksUntil = now.Add(rememberQuirks)
+	}
+	if health.Ended {
+		s.discard(session)
+	}
+	if health.Err != nil && session.opening() {
+		s.openingFailed(now, session, health)
+	}
+	s.update(now, n)
+}
+
+func (s *Scheduler) admit(now time.Time, session *Session, capacity int) {
+	n := session.node
+	n.capacity[session.key.Kind] = capacity
+	session.capacity = capacity
+	early := time.Duration(s.jitter.Int64N(int64(s.config.MaxAge/10 + 1)))
+	session.expires = now.Add(s.config.MaxAge - early)
+	s.markUsed(now, session)
+	if q := n.queues[session.key]; q != nil {
+		q.failure, q.hold = nil, 0
+	}
+}
+
+// openingFailed tells the waiters, unless another session may yet serve them.
+func (s *Scheduler) openingFailed(now time.Time, session *Session, health Health) {
+	n := session.node
+	if health.LocksOut {
+		n.failures[session.key.shell()] = &RememberedFailure{Err: health.Err, Session: session, Until: now.Add(rememberFailure)}
+	}
+	hasAnother := n.has(session.key)
+	if !hasAnother {
+		delete(n.capacity, session.key.Kind)
+	}
+	q := n.queues[session.key]
+	switch {
+	case q == nil:
+	case hasAnother:
+		q.failure = health.Err
+		q.hold = min(max(firstHold, 2*q.hold), longestHold)
+		q.holdUntil = now.Add(q.hold)
+	default:
+		s.refuseAll(q, health.Err)
+	}
+}
+
+// Release may be called more than once.
+func (s *Scheduler) Release(now time.Time, lease *Lease) {
+	session := lease.Session
+	i := slices.Index(session.leases, lease)
+	if i < 0 || session.discarded {
+		return
+	}
+	session.leases = slices.Delete(session.leases, i, i+1)
+	s.markUsed(now, session)
+	s.update(now, session.node)
+}
+
+// Retire closes a session to new operations. It reports whether the session
+// ends now, which with force it always does.
+func (s *Scheduler) Retire(now time.Time, session *Session, force bool) (ending bool) {
+	if session.discarded {
+		return true
+	}
+	session.retiring = true
+	if force || len(session.leases) == 0 {
+		s.discard(session)
+	}
+	s.update(now, session.node)
+	return session.discarded
+}
+
+func (s *Scheduler) markUsed(now time.Time, session *Session) {
+	session.lastUsed = now
+	if session.unused() {
+		session.idle = s.idle.PushBack(session)
+	}
+}
+
+func (s *Scheduler) markNotIdle(session *Session) {
+	if session.idle != nil {
+		s.idle.Remove(session.idle)
+		session.idle = nil
+	}
+}
+
+func (s *Scheduler) discard(session *Session) {
+	n := session.node
+	n.sessions = slices.DeleteFunc(n.sessions, func(other *Session) bool { return other == session })
+	s.markNotIdle(session)
+	session.discarded = true
+	s.sessions--
+	s.actions.Close = append(s.actions.Close, session)
+}

@@ -1,0 +1,89 @@
+package session
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/ssmd/ssmd/internal/fault"
+	"github.com/ssmd/ssmd/phases"
+	"github.com/ssmd/ssmd/session/internal/scheduler"
+)
+
+const (
+	// How many sessions in a row may die before anything is sent.
+	maxReplacements = 6
+	// How often Request.Wait tries a node that is not connected.
+	waitInterval = 2 * time.Second
+)
+
+// withLease has open begin a stream on a session of some kind, and tries other
+// sessions for as long as nothing has been sent. After a success the lease is open's to release.
+func (p *Pool) withLease(ctx context.Context, request *Request, kind kind, open func(*member, *scheduler.Lease) error) *Error {
+	request.ConnectTimeout = cmp.Or(request.ConnectTimeout, defaultConnectTimeout)
+	waitUntil := time.Now().Add(request.Wait)
+	for replaced := 0; ; {
+		e := p.attempt(ctx, request, kind, open)
+		if e == nil || e.MayHaveStarted || ctx.Err() != nil {
+			return e
+		}
+		waitLeft := time.Until(waitUntil)
+		diedWhileIdle := e.State == phases.Queued.String() && e.Reason != Unsupported
+		switch {
+		case e.Reason.In(TargetNotConnected, AgentSilent) && waitLeft > 0:
+			select {
+			case <-time.After(min(waitInterval, waitLeft)):
+			case <-ctx.Done():
+				return notStarted(ctx.Err())
+			}
+		case replaced >= maxReplacements:
+			return e
+		case diedWhileIdle:
+			replaced++
+		case e.Reason.In(SessionLost, WebsocketFailed):
+			replaced += maxReplacements / 2 // a failure in PRE is more likely to repeat
+		default:
+			return e
+		}
+	}
+}
+
+func (p *Pool) attempt(ctx context.Context, request *Request, kind kind, open func(*member, *scheduler.Lease) error) *Error {
+	if err := authenticate(ctx, request); err != nil {
+		return notStarted(err)
+	}
+	lease, err := p.acquire(ctx, request, kind)
+	if err != nil {
+		return notStarted(err)
+	}
+	m := memberOf(lease.Session)
+	if request.OnSession != nil {
+		if err := request.OnSession(m.info()); err != nil {
+			p.release(lease)
+			return notStarted(err)
+		}
+	}
+	if err := open(m, lease); err != nil {
+		m.reportHealth() // now, or the next attempt could get the same dead session
+		p.release(lease)
+		return fault.From(err)
+	}
+	return nil
+}
+
+// authenticate keeps a session that has outlived its credentials from lending them on.
+func authenticate(ctx context.Context, request *Request) error {
+	fetching, cancel := context.WithTimeout(ctx, request.ConnectTimeout)
+	defer cancel()
+	err := request.Identity.connector.Authenticate(fetching)
+	if err != nil && ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return err
+}
+
+func notStarted(err error) *Error {
+	e := AsError(err)
+	e.MayHaveStarted = false
+	return e
+}
