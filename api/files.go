@@ -8,33 +8,30 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/ssmd/ssmd/internal/daemon/access"
+	"github.com/ssmd/ssmd/internal/daemon/broker"
 	"github.com/ssmd/ssmd/internal/daemon/transfer"
 	"github.com/ssmd/ssmd/internal/escape"
+	"github.com/ssmd/ssmd/internal/fault"
 	ssmdv1 "github.com/ssmd/ssmd/proto/ssmd/v1"
-	"github.com/ssmd/ssmd/session"
 )
 
-// job validates and authorises a transfer. names are unescaped with the path.
-func (s *service) job(ctx context.Context, route *ssmdv1.Route, remote *ssmdv1.Remote, options *ssmdv1.TransferOptions, names ...*string) (*transfer.Job, error) {
-	j := &transfer.Job{Pool: s.Pool, Path: remote.GetPath(), User: remote.GetUser(), Parallel: int(options.GetParallel())}
+// newJob returns a transfer that the broker has let through. names are unescaped with the path.
+func newJob(ctx context.Context, in *ssmdv1.Route, remote *ssmdv1.Remote, options *ssmdv1.TransferOptions, names ...*string) (*transfer.Job, error) {
+	j := &transfer.Job{Path: remote.GetPath(), User: remote.GetUser(), Parallel: int(options.GetParallel())}
 	if remote.GetEscaped() && escape.Undo(append(names, &j.Path)...) != nil {
-		return nil, session.Invalid("the path is marked as escaped, but is not percent-encoded")
+		return nil, fault.Invalid("the path is marked as escaped, but is not percent-encoded")
 	}
-	wanted := access.Request{User: &j.User}
 	if b := options.GetBucket(); b != nil {
 		j.Bucket = &transfer.Bucket{
 			Name: b.GetName(), Region: b.GetRegion(), EndpointURL: b.GetEndpointUrl(), PathStyle: b.GetPathStyle(),
 			SSE: b.GetSse(), SSEKeyID: b.GetSseKmsKeyId(), MinSize: b.GetMinSize(),
 		}
-		wanted.Bucket, wanted.Endpoint = &j.Bucket.Name, &j.Bucket.EndpointURL
 	}
-	err := j.Validate()
-	if err == nil {
-		callOf(ctx).entry.Path = j.Path
-		j.Request, err = s.route(ctx, route, wanted)
+	route, err := fromRoute(in)
+	if err != nil {
+		return nil, err
 	}
-	return j, err
+	return j, callOf(ctx).Equip(ctx, route, j)
 }
 
 func fromDigest(in *ssmdv1.Digest) (*transfer.Digest, error) {
@@ -42,7 +39,7 @@ func fromDigest(in *ssmdv1.Digest) (*transfer.Digest, error) {
 	case in == nil:
 		return nil, nil //nolint:nilnil // none was given
 	case len(in.GetSha256()) != sha256.Size || in.GetSize() < 0:
-		return nil, session.Invalid("a digest needs a size and the 32 bytes of a SHA-256")
+		return nil, fault.Invalid("a digest needs a size and the 32 bytes of a SHA-256")
 	}
 	return &transfer.Digest{Size: in.GetSize(), SHA256: [sha256.Size]byte(in.GetSha256())}, nil
 }
@@ -63,7 +60,7 @@ func toInfo(info transfer.Info) *ssmdv1.FileInfo {
 }
 
 func (s *service) Stat(ctx context.Context, in *ssmdv1.StatRequest) (*ssmdv1.StatResponse, error) {
-	j, err := s.job(ctx, in.GetRoute(), in.GetRemote(), nil)
+	j, err := newJob(ctx, in.GetRoute(), in.GetRemote(), nil)
 	if err != nil {
 		return nil, err
 	}
@@ -77,7 +74,7 @@ func (s *service) Get(in *ssmdv1.GetRequest, stream ssmdv1.SsmdService_GetServer
 	if err != nil {
 		return err
 	}
-	j, err := s.job(ctx, in.GetRoute(), in.GetRemote(), in.GetOptions())
+	j, err := newJob(ctx, in.GetRoute(), in.GetRemote(), in.GetOptions())
 	if err != nil {
 		return err
 	}
@@ -90,11 +87,12 @@ func (s *service) Get(in *ssmdv1.GetRequest, stream ssmdv1.SsmdService_GetServer
 		OnInfo: func(info transfer.Info) error {
 			return out.Send(&ssmdv1.GetResponse{Message: &ssmdv1.GetResponse_Info{Info: toInfo(info)}})
 		},
-		Data: callOf(ctx).output(func(p []byte) error { return out.Send(&ssmdv1.GetResponse{Message: &ssmdv1.GetResponse_Data{Data: p}}) }),
+		Data: outputWriter(callOf(ctx), func(p []byte) error { return out.Send(&ssmdv1.GetResponse{Message: &ssmdv1.GetResponse_Data{Data: p}}) }),
 	})
 	if err != nil {
 		return err
 	}
+	callOf(ctx).FreeSlot()
 	return out.Send(&ssmdv1.GetResponse{Message: &ssmdv1.GetResponse_Result{Result: toResult(result)}})
 }
 
@@ -106,7 +104,7 @@ func (s *service) Put(stream ssmdv1.SsmdService_PutServer) error {
 	}
 	header := first.GetHeader()
 	if header == nil {
-		return session.Invalid("the first message must be a header")
+		return fault.Invalid("the first message must be a header")
 	}
 	out := &sender[ssmdv1.PutResponse]{send: stream.Send}
 	data := &uploadReader{stream: stream, call: callOf(ctx)}
@@ -123,7 +121,7 @@ func (s *service) Put(stream ssmdv1.SsmdService_PutServer) error {
 	if upload.Expected, err = fromDigest(header.GetDigest()); err != nil {
 		return err
 	}
-	j, err := s.job(ctx, header.GetRoute(), header.GetRemote(), header.GetOptions(), &upload.Name)
+	j, err := newJob(ctx, header.GetRoute(), header.GetRemote(), header.GetOptions(), &upload.Name)
 	if err == nil {
 		err = upload.Validate()
 	}
@@ -137,13 +135,14 @@ func (s *service) Put(stream ssmdv1.SsmdService_PutServer) error {
 	if err != nil {
 		return err
 	}
+	callOf(ctx).FreeSlot()
 	return out.Send(&ssmdv1.PutResponse{Message: &ssmdv1.PutResponse_Result{Result: toResult(result)}})
 }
 
 // uploadReader ends in io.EOF only at a commit.
 type uploadReader struct {
 	stream ssmdv1.SsmdService_PutServer
-	call   *call
+	call   *broker.Call
 	unread []byte
 	commit *transfer.Digest
 }
@@ -156,17 +155,17 @@ func (r *uploadReader) Read(p []byte) (int, error) {
 		in, err := r.stream.Recv()
 		switch {
 		case errors.Is(err, io.EOF):
-			return 0, session.Invalid("the stream ended without a commit, so nothing was written")
+			return 0, fault.Invalid("the stream ended without a commit, so nothing was written")
 		case err != nil:
-			return 0, classify(err)
+			return 0, fromTransport(err)
 		case in.GetHeader() != nil:
-			return 0, session.Invalid("a stream has only one header")
+			return 0, fault.Invalid("a stream has only one header")
 		}
 		if r.commit, err = fromDigest(in.GetCommit()); err != nil {
 			return 0, err
 		}
 		r.unread = in.GetData()
-		r.call.bytesIn.Add(int64(len(r.unread)))
+		r.call.BytesIn.Add(int64(len(r.unread)))
 	}
 	n := copy(p, r.unread)
 	r.unread = r.unread[n:]

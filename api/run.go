@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"context"
 	"math"
-	"strings"
 
-	"github.com/ssmd/ssmd/internal/daemon/access"
+	"github.com/ssmd/ssmd/internal/daemon/broker"
 	"github.com/ssmd/ssmd/internal/escape"
+	"github.com/ssmd/ssmd/internal/fault"
 	ssmdv1 "github.com/ssmd/ssmd/proto/ssmd/v1"
 	"github.com/ssmd/ssmd/session"
 )
@@ -15,58 +15,45 @@ import (
 const defaultRunOutput, maxRunOutput = 1 << 20, 16 << 20
 
 // start sends the command of an Exec or a Run.
-func (s *service) start(ctx context.Context, in *ssmdv1.ExecStart) (*session.Process, error) {
+func start(ctx context.Context, in *ssmdv1.ExecStart) (*session.Process, error) {
 	spec := in.GetCommand()
 	command := session.Command{
 		Line: spec.GetLine(), Argv: spec.GetArgv(), Env: spec.GetEnv(), Dir: spec.GetCwd(), User: spec.GetUser(),
 		Login: spec.GetLogin(), SideTerminal: spec.GetSideTerminal(), Grace: spec.GetGrace().AsDuration(),
 	}
 	if spec.GetEscaped() && escape.Undo(append(escape.Each(command.Argv, command.Env), &command.Line, &command.Dir)...) != nil {
-		return nil, session.Invalid("the command is marked as escaped, but is not percent-encoded")
+		return nil, fault.Invalid("the command is marked as escaped, but is not percent-encoded")
 	}
 	if in.GetTerminal() != nil {
 		command.Terminal = new(toSize(in.GetTerminal()))
 	}
-	if err := session.ValidateCommand(command); err != nil {
-		return nil, err
-	}
-	callOf(ctx).entry.Command = commandText(command)
-	request, err := s.route(ctx, in.GetRoute(), access.Request{User: &command.User})
+	route, err := fromRoute(in.GetRoute())
 	if err != nil {
 		return nil, err
 	}
-	request.Timeout, request.NoStdin, request.Dense = spec.GetTimeout().AsDuration(), in.GetNoStdin(), in.GetDense()
-	return s.Pool.Start(ctx, request, command)
-}
-
-func commandText(command session.Command) string {
-	words := make([]string, len(command.Argv))
-	for i, arg := range command.Argv {
-		words[i] = "'" + strings.ReplaceAll(arg, "'", `'\''`) + "'"
-	}
-	return command.Line + strings.Join(words, " ")
+	options := broker.Options{Timeout: spec.GetTimeout().AsDuration(), NoStdin: in.GetNoStdin(), Dense: in.GetDense()}
+	return callOf(ctx).Start(ctx, route, command, options)
 }
 
 func toSize(in *ssmdv1.TerminalSize) session.Size {
 	return session.Size{Rows: uint16(min(in.GetRows(), math.MaxUint16)), Cols: uint16(min(in.GetCols(), math.MaxUint16))}
 }
 
-func (c *call) exited(exit session.Exit) *ssmdv1.Exit {
-	c.entry.Status = &exit.Status
+func toExit(exit session.Exit) *ssmdv1.Exit {
 	return &ssmdv1.Exit{Status: exit.Status, Signal: uint32(exit.Signal)}
 }
 
 func (s *service) Run(ctx context.Context, in *ssmdv1.RunRequest) (*ssmdv1.RunResponse, error) {
 	if in.GetMaxOutput() > maxRunOutput {
-		return nil, session.Invalid("max_output is over 16 MiB; Exec has no limit")
+		return nil, fault.Invalid("max_output is over 16 MiB; Exec has no limit")
 	}
-	process, err := s.start(ctx, &ssmdv1.ExecStart{Route: in.GetRoute(), Command: in.GetCommand(), NoStdin: len(in.GetStdin()) == 0})
+	process, err := start(ctx, &ssmdv1.ExecStart{Route: in.GetRoute(), Command: in.GetCommand(), NoStdin: len(in.GetStdin()) == 0})
 	if err != nil {
 		return nil, err
 	}
 	c := callOf(ctx)
 	if stdin := in.GetStdin(); len(stdin) > 0 {
-		c.bytesIn.Add(int64(len(stdin)))
+		c.BytesIn.Add(int64(len(stdin)))
 		go func() {
 			if _, err := process.Write(stdin); err == nil {
 				process.CloseStdin()
@@ -76,12 +63,13 @@ func (s *service) Run(ctx context.Context, in *ssmdv1.RunRequest) (*ssmdv1.RunRe
 	limit := int(cmp.Or(in.GetMaxOutput(), defaultRunOutput))
 	stdout, stderr := &cappedBuffer{limit: limit}, &cappedBuffer{limit: limit}
 	exit, err := process.Wait(stdout, stderr)
-	c.bytesOut.Add(stdout.total + stderr.total)
+	c.BytesOut.Add(stdout.total + stderr.total)
 	if err != nil {
 		return nil, err
 	}
+	c.RecordExit(exit)
 	return &ssmdv1.RunResponse{
-		Exit: c.exited(exit), Stdout: stdout.kept, Stderr: stderr.kept, SessionId: process.Session().ID,
+		Exit: toExit(exit), Stdout: stdout.kept, Stderr: stderr.kept, SessionId: process.Session().ID,
 		StdoutTruncated: stdout.total > int64(limit), StderrTruncated: stderr.total > int64(limit),
 	}, nil
 }

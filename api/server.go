@@ -1,30 +1,26 @@
-// Package api is ssmd's gRPC server: it validates requests, decides who may do
-// what, keeps the audit record, and maps errors to statuses.
+// Package api is ssmd's gRPC server. It translates between messages and Go;
+// who may do what, and the audit record, are the broker's.
 package api
 
 import (
 	"context"
 	"net"
-	"path"
-	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/recovery"
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/health"
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/reflection"
-	"google.golang.org/grpc/status"
 
 	"github.com/ssmd/ssmd/internal/daemon/access"
 	"github.com/ssmd/ssmd/internal/daemon/audit"
+	"github.com/ssmd/ssmd/internal/daemon/broker"
 	"github.com/ssmd/ssmd/internal/daemon/identity"
-	"github.com/ssmd/ssmd/internal/daemon/targets"
+	"github.com/ssmd/ssmd/internal/fault"
 	ssmdv1 "github.com/ssmd/ssmd/proto/ssmd/v1"
 	"github.com/ssmd/ssmd/session"
 )
@@ -48,7 +44,7 @@ type Config struct {
 
 // Server serves ssmd.v1, health and reflection.
 type Server struct {
-	config Config
+	broker *broker.Broker
 	grpc   *grpc.Server
 	health *health.Server
 
@@ -56,32 +52,32 @@ type Server struct {
 	lastCall atomic.Pointer[time.Time]
 }
 
-// service has the RPCs, which Server need not export.
+// service has the RPCs, which Server need not export. They reach nothing but through their broker.Call.
 type service struct {
 	ssmdv1.UnimplementedSsmdServiceServer
-	Config
-	finder targets.Finder
+	onShutdown func()
 }
 
 // NewServer returns a server that listens nowhere yet.
 func NewServer(config Config) *Server {
-	s := &Server{config: config, health: health.NewServer()}
+	s := &Server{health: health.NewServer()}
+	s.broker = broker.New(broker.Config{
+		Pool: config.Pool, Resolve: config.Resolve, Callers: config.Callers, Audit: config.Audit, Log: config.Log, OnResult: config.OnResult,
+	})
 	s.lastCall.Store(new(time.Now()))
 	onPanic := recovery.WithRecoveryHandler(func(cause any) error {
 		config.Log.Error("a call panicked", zap.Any("cause", cause), zap.Stack("stack"))
-		return status.Error(codes.Internal, "the daemon hit a bug; its log has the details")
+		return fault.Panicked()
 	})
 	s.grpc = grpc.NewServer(
-		grpc.Creds(access.Transport(config.TLS, config.Log, func(remote string, err error) {
-			_ = config.Audit.Write("denied", audit.Entry{Peer: remote, Result: string(reasonUnauthenticated), Detail: err.Error()})
-		})),
+		grpc.Creds(access.Transport(config.TLS, config.Log, s.broker.RecordRefusal)),
 		grpc.ChainUnaryInterceptor(s.interceptUnary, recovery.UnaryServerInterceptor(onPanic)),
 		grpc.ChainStreamInterceptor(s.interceptStream, recovery.StreamServerInterceptor(onPanic)),
 		grpc.StaticStreamWindowSize(streamWindow), grpc.StaticConnWindowSize(16*streamWindow),
 		grpc.ConnectionTimeout(15*time.Second),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second}),
 	)
-	ssmdv1.RegisterSsmdServiceServer(s.grpc, &service{Config: config})
+	ssmdv1.RegisterSsmdServiceServer(s.grpc, &service{onShutdown: config.OnShutdown})
 	grpc_health_v1.RegisterHealthServer(s.grpc, s.health)
 	s.health.SetServingStatus(ssmdv1.SsmdService_ServiceDesc.ServiceName, grpc_health_v1.HealthCheckResponse_SERVING)
 	reflection.Register(s.grpc)
@@ -116,56 +112,4 @@ func (s *Server) Idle() time.Duration {
 		return 0
 	}
 	return time.Since(*s.lastCall.Load())
-}
-
-func (s *Server) interceptUnary(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (response any, err error) {
-	err = s.intercept(ctx, info.FullMethod, request, func(ctx context.Context) (err error) {
-		response, err = handler(ctx, request)
-		return err
-	})
-	return response, err
-}
-
-type streamWithContext struct {
-	grpc.ServerStream
-	ctx context.Context
-}
-
-func (s streamWithContext) Context() context.Context { return s.ctx }
-
-func (s *Server) interceptStream(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
-	return s.intercept(stream.Context(), info.FullMethod, nil, func(ctx context.Context) error {
-		return handler(server, streamWithContext{stream, ctx})
-	})
-}
-
-// intercept lets no call but a health check past without a known caller, and
-// no call of ssmd's without a rule that names its method.
-func (s *Server) intercept(ctx context.Context, fullMethod string, request any, handle func(context.Context) error) error {
-	if strings.HasPrefix(fullMethod, "/grpc.health.v1.") {
-		return handle(ctx)
-	}
-	c := newCall(ctx, &s.config, path.Base(fullMethod))
-	if resolve, ok := request.(*ssmdv1.ResolveTargetRequest); ok && slices.Contains(routedMethods, resolve.GetMethod()) {
-		c.judgedAs = resolve.GetMethod()
-	}
-	if err := c.authenticate(ctx); err != nil {
-		return c.finish(err)
-	}
-	if strings.HasPrefix(fullMethod, "/grpc.reflection.") {
-		return handle(ctx)
-	}
-	s.active.Add(1)
-	defer func() {
-		s.lastCall.Store(new(time.Now()))
-		s.active.Add(-1)
-	}()
-	if err := c.check(access.Request{}); err != nil {
-		return c.finish(err)
-	}
-	if err := c.caller.Enter(); err != nil {
-		return c.finish(&session.Error{Reason: reasonCallerLimit, Cause: err.Error(), Hint: "send fewer requests at once"})
-	}
-	defer c.caller.Leave()
-	return c.finish(handle(context.WithValue(ctx, callKey{}, c)))
 }

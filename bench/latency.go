@@ -1,19 +1,11 @@
 package main
 
 import (
-	"context"
 	"fmt"
-	"os/exec"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials/insecure"
-
 	"github.com/ssmd/ssmd/internal/conformance"
-	"github.com/ssmd/ssmd/internal/personal"
 	"github.com/ssmd/ssmd/internal/sandbox"
-	ssmdv1 "github.com/ssmd/ssmd/proto/ssmd/v1"
 )
 
 const warmSamples = 41
@@ -39,21 +31,11 @@ func latency(rtt time.Duration) {
 	warm := timed(warmSamples, noop)
 	show("`ssmd exec NODE true`, warm", warm, fmt.Sprint(w.Succeeded("StartSession")-starts, " StartSession"))
 
-	conn := must(grpc.NewClient("unix://"+must(personal.Socket(must(exec.LookPath("ssmd")), w.env)), grpc.WithTransportCredentials(insecure.NewCredentials())))
+	conn := w.dial()
 	defer conn.Close()
-	call := func() error {
-		_, err := ssmdv1.NewSsmdServiceClient(conn).Run(context.Background(), &ssmdv1.RunRequest{Route: &ssmdv1.Route{Target: "node"}, Command: &ssmdv1.Command{Line: "true"}})
-		return err
-	}
-	rpc := timed(warmSamples, func() { check(call()) })
+	rpc := timed(warmSamples, func() { check(runTrue(conn, "node")) })
 	show("`Run` RPC, warm", rpc, fmt.Sprintf("one round trip and %.1f ms", (rpc-rtt.Seconds())*1000))
-	show("100 `Run` calls at once", timed(5, func() {
-		var calls errgroup.Group
-		for range 100 {
-			calls.Go(call)
-		}
-		check(calls.Wait())
-	}), fmt.Sprint(w.Sessions("node"), " session"))
+	show("100 `Run` calls at once", timed(5, func() { check(runAtOnce(conn, "node", 100)) }), fmt.Sprint(w.Sessions("node"), " session"))
 
 	n := 0
 	show("`ssmd put` of 2 KB, warm", timed(warmSamples, func() {

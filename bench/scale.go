@@ -49,7 +49,7 @@ func openLight() (agent.Terminal, error) {
 			switch words := append(strings.Fields(strings.Trim(lines.Text(), "\x04")), "", ""); {
 			case words[0] == "exec" && nonce == "":
 				nonce = words[len(words)-3]
-				say("R 0")
+				say("R 0 \x1b[0;0m")
 			case words[1] == "_launch_python":
 				say("H 0 python deflate Linux 0 light")
 			case words[0] == "#P":

@@ -14,15 +14,12 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/ssmd/ssmd/internal/escape"
+	"github.com/ssmd/ssmd/internal/fault"
 	ssmdv1 "github.com/ssmd/ssmd/proto/ssmd/v1"
 )
 
-const (
-	// stdinAhead stays within what the daemon holds, so a signal is never stuck behind data.
-	stdinAhead = 512<<10 - chunkSize
-	// maxMessage is the most that the daemon receives.
-	maxMessage = 4 << 20
-)
+// maxMessage is the most that the daemon receives.
+const maxMessage = 4 << 20
 
 // Cmd is a command for a node. It cannot be reused.
 type Cmd struct {
@@ -56,7 +53,8 @@ type Cmd struct {
 	// Stdin is empty if nil. Unlike os/exec's, Wait does not wait for a Read
 	// that is still blocked when the command ends.
 	Stdin io.Reader
-	// Stdout and Stderr are written to during Wait, by its goroutine. Nil discards.
+	// Stdout and Stderr are written to by one goroutine, from Start until Wait
+	// returns. Nil discards. If both are nil at Start, output is held until Wait.
 	Stdout, Stderr io.Writer
 
 	client  *Client
@@ -68,6 +66,11 @@ type Cmd struct {
 	stream     ssmdv1.SsmdService_ExecClient
 	stdinTaken atomic.Uint64
 	progress   chan struct{}
+
+	received      *outputQueue
+	startDelivery func()
+	delivered     chan struct{}
+	result        error // valid once delivered is closed
 }
 
 // Size is a terminal's size in characters.
@@ -95,7 +98,10 @@ func (c *Cmd) startMessage() *ssmdv1.ExecRequest {
 		Login: c.Login, SideTerminal: c.SideTerminal, Grace: durationpb.New(c.Grace),
 	}
 	command.Escaped = escape.IfNeeded(append(escape.Each(command.Argv, command.Env), &command.Line, &command.Cwd)...)
-	start := &ssmdv1.ExecStart{Route: c.client.route(c.Route), Command: command, NoStdin: c.Stdin == nil, ReportStdin: true, Dense: c.Dense}
+	start := &ssmdv1.ExecStart{
+		Route: c.client.route(c.Route), Command: command, Dense: c.Dense,
+		NoStdin: c.Stdin == nil, ReportStdin: true, OutputWindow: outputWindow,
+	}
 	if c.Terminal != nil {
 		start.Terminal = c.Terminal.proto()
 	}
@@ -115,7 +121,7 @@ func (c *Cmd) Start() (err error) {
 	}()
 	start := c.startMessage()
 	if proto.Size(start) > maxMessage {
-		return &Error{Reason: "COMMAND_TOO_LARGE", Cause: "the command is over the limit of 1 MiB", Hint: "send a long script through stdin instead"}
+		return &Error{Reason: string(fault.CommandTooLarge), Cause: "the command is over the limit of 1 MiB", Hint: "send a long script through stdin instead"}
 	}
 	stream, err := c.client.rpc.Exec(c.client.outgoing(c.ctx, c.Route.Target))
 	if err != nil {
@@ -126,12 +132,11 @@ func (c *Cmd) Start() (err error) {
 	if err != nil {
 		return c.client.failure(c.ctx, err, c.Route.Target, true)
 	}
+	c.session = first.GetStarted()
 	c.sending.Lock()
-	c.stream, c.session, c.progress = stream, first.GetStarted(), make(chan struct{}, 1)
+	c.stream = stream
 	c.sending.Unlock()
-	if c.Stdin != nil {
-		go c.copyStdin()
-	}
+	c.startStreams()
 	return nil
 }
 
@@ -149,30 +154,6 @@ func (c *Cmd) send(request *ssmdv1.ExecRequest) error {
 	return nil
 }
 
-func (c *Cmd) copyStdin() {
-	buffer := make([]byte, chunkSize)
-	for sent := uint64(0); ; {
-		for sent-c.stdinTaken.Load() > stdinAhead {
-			select {
-			case <-c.progress:
-			case <-c.ctx.Done():
-				return
-			}
-		}
-		n, err := c.Stdin.Read(buffer)
-		if sent += uint64(n); n > 0 && c.send(&ssmdv1.ExecRequest{Message: &ssmdv1.ExecRequest_Stdin{Stdin: bytes.Clone(buffer[:n])}}) != nil {
-			return
-		}
-		if errors.Is(err, io.EOF) {
-			_ = c.send(&ssmdv1.ExecRequest{Message: &ssmdv1.ExecRequest_CloseStdin{CloseStdin: true}})
-			return
-		} else if err != nil { // the command must not take half of its input for the whole
-			c.cancel(localError("reading stdin", err))
-			return
-		}
-	}
-}
-
 // Signal sends HUP, INT, QUIT, KILL, TERM, USR1 or USR2 to the command's process group.
 func (c *Cmd) Signal(name string) error {
 	return c.send(&ssmdv1.ExecRequest{Message: &ssmdv1.ExecRequest_Signal{Signal: name}})
@@ -183,46 +164,14 @@ func (c *Cmd) Resize(size Size) error {
 	return c.send(&ssmdv1.ExecRequest{Message: &ssmdv1.ExecRequest_Resize{Resize: size.proto()}})
 }
 
-// Wait copies the output and returns nil, an *ExitError or an *Error.
+// Wait returns once the command has ended and its output has been written: nil, an *ExitError or an *Error.
 func (c *Cmd) Wait() error {
 	if c.stream == nil {
 		return errNotRunning
 	}
-	defer c.cancel(nil)
-	for {
-		response, err := c.stream.Recv()
-		if err != nil {
-			return c.client.failure(c.ctx, err, c.Route.Target, true)
-		}
-		switch message := response.GetMessage().(type) {
-		case *ssmdv1.ExecResponse_Stdout:
-			err = write(c.Stdout, message.Stdout)
-		case *ssmdv1.ExecResponse_Stderr:
-			err = write(c.Stderr, message.Stderr)
-		case *ssmdv1.ExecResponse_StdinTaken:
-			c.stdinTaken.Store(message.StdinTaken)
-			select {
-			case c.progress <- struct{}{}:
-			default:
-			}
-		case *ssmdv1.ExecResponse_Exit:
-			if message.Exit.GetStatus() == 0 {
-				return nil
-			}
-			return &ExitError{Status: message.Exit.GetStatus(), Signal: int(message.Exit.GetSignal())}
-		}
-		if err != nil {
-			c.cancel(localError("writing the output", err))
-			return c.client.failure(c.ctx, err, c.Route.Target, true)
-		}
-	}
-}
-
-func write(w io.Writer, data []byte) (err error) {
-	if w != nil {
-		_, err = w.Write(data)
-	}
-	return err
+	c.startDelivery()
+	<-c.delivered
+	return c.result
 }
 
 // Run is Start and then Wait.

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"bytes"
+	"cmp"
 	"io"
 	"os"
 	"sync"
@@ -37,18 +38,22 @@ func (c *console) draw(status string) {
 }
 
 func (c *console) print(w io.Writer, lines []byte) {
+	c.printWith(w, func(w io.Writer) error {
+		_, err := w.Write(lines)
+		return err
+	})
+}
+
+// printWith keeps all of write's writes together.
+func (c *console) printWith(w io.Writer, write func(io.Writer) error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.status != "" {
 		c.draw("")
 		defer c.draw(c.status)
 	}
-	if _, err := w.Write(lines); c.err == nil {
-		c.err = err
-	}
+	c.err = cmp.Or(c.err, write(w))
 }
-
-func (c *console) printJSON(value any) { _ = printJSON(c.writer(os.Stdout), value) } // print keeps the error
 
 type consoleWriter struct {
 	*console
@@ -77,8 +82,11 @@ func (c *console) lines(w io.Writer, prefix string) *lineWriter {
 func (l *lineWriter) Write(p []byte) (int, error) {
 	var whole []byte
 	for line := range bytes.Lines(p) {
-		if l.partial = append(l.partial, line...); line[len(line)-1] == '\n' {
-			whole, l.partial = append(append(whole, l.prefix...), l.partial...), l.partial[:0]
+		l.partial = append(l.partial, line...)
+		if line[len(line)-1] == '\n' {
+			whole = append(whole, l.prefix...)
+			whole = append(whole, l.partial...)
+			l.partial = l.partial[:0]
 		}
 	}
 	if len(whole) > 0 {

@@ -1,9 +1,8 @@
 package cli
 
 import (
-	"bytes"
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -11,7 +10,6 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
-	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 
@@ -96,16 +94,13 @@ func (o *execOptions) run() error {
 	if o.fleet.chosen() {
 		return o.runOnFleet()
 	}
-	result, err := o.runOnNode()
+	var output capturedOutput
+	result, err := o.runOnNode(&output)
 	if resultFile != nil {
-		brief := result
-		brief.output = nil
-		_ = printJSON(resultFile, brief) // the exit status still tells
+		_ = printJSON(resultFile, result) // the exit status still tells
 	}
 	if o.json {
-		if printErr := printJSON(os.Stdout, result); err == nil {
-			err = printErr
-		}
+		err = cmp.Or(err, output.printer(result)(os.Stdout))
 	}
 	return err
 }
@@ -131,7 +126,7 @@ func (o *execOptions) command(ctx context.Context, c *client.Client, target stri
 	return cmd
 }
 
-func (o *execOptions) runOnNode() (execResult, error) {
+func (o *execOptions) runOnNode(output *capturedOutput) (execResult, error) {
 	began := time.Now()
 	c, err := o.connect()
 	if err != nil {
@@ -142,10 +137,6 @@ func (o *execOptions) runOnNode() (execResult, error) {
 	ctx := interruptible(func() bool { return !o.likeSSH && running.Load() != nil && running.Load().Signal("INT") == nil })
 
 	cmd := o.command(ctx, c, o.route.Target)
-	var stdout, stderr bytes.Buffer
-	if cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr; o.json {
-		cmd.Stdout, cmd.Stderr = &stdout, &stderr
-	}
 	if !o.noStdin {
 		cmd.Stdin = os.Stdin
 	}
@@ -153,20 +144,32 @@ func (o *execOptions) runOnNode() (execResult, error) {
 		askForTerminal(cmd)
 	}
 	running.Store(cmd)
-	if err = cmd.Start(); err == nil {
+	err = cmd.Start()
+	if err == nil {
+		warnOfSession(os.Stderr, cmd.Session())
 		if o.verbose {
 			describeSession(os.Stderr, cmd.Session(), time.Since(began))
 		}
 		restore := attachTerminal(cmd)
+		cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr // only now, so that no output comes before the terminal is raw
+		if o.json {
+			cmd.Stdout, cmd.Stderr = &output.stdout, &output.stderr
+		}
 		err = cmd.Wait()
 		restore()
 	}
 	result := newExecResult(o.route.Target, cmd.Session(), began, err)
-	result.output = newOutput(stdout.Bytes(), stderr.Bytes())
 	if o.verbose && result.Status != nil {
 		say(os.Stderr, "status %d after %v", *result.Status, time.Since(began).Round(time.Millisecond))
 	}
 	return result, err
+}
+
+// warnOfSession speaks only to a session's first command.
+func warnOfSession(w io.Writer, s *ssmdv1.Session) {
+	if s.GetWarning() != "" && !s.GetReused() {
+		say(w, "%s: %s", s.GetTarget(), s.GetWarning())
+	}
 }
 
 func describeSession(w io.Writer, s *ssmdv1.Session, waited time.Duration) {
@@ -180,56 +183,4 @@ func describeSession(w io.Writer, s *ssmdv1.Session, waited time.Duration) {
 	}
 	say(w, "%s in %s, as %s\nsession %s: %s\nsent after %v to the %s runner, as %s on %s", s.GetTarget(), s.GetRegion(), s.GetIdentity(),
 		s.GetId(), kind, waited.Round(time.Millisecond), runnerName(s.GetRunner()), s.GetUser(), s.GetOs())
-}
-
-// execResult is what --json and --result-fd print. It has a status or an error, never both.
-type execResult struct {
-	Target  string        `json:"target"`
-	Status  *int64        `json:"status,omitempty"`
-	Signal  int           `json:"signal,omitempty"`
-	Error   *client.Error `json:"error,omitempty"`
-	Session string        `json:"session,omitempty"`
-	Seconds float64       `json:"seconds"`
-	*output
-}
-
-// output holds each stream as text, or in base64 if it is not UTF-8.
-type output struct {
-	Stdout       *string `json:"stdout,omitempty"`
-	Stderr       *string `json:"stderr,omitempty"`
-	StdoutBase64 []byte  `json:"stdout_base64,omitempty"`
-	StderrBase64 []byte  `json:"stderr_base64,omitempty"`
-}
-
-func newOutput(stdout, stderr []byte) *output {
-	o := &output{StdoutBase64: stdout, StderrBase64: stderr}
-	if utf8.Valid(stdout) {
-		o.Stdout, o.StdoutBase64 = new(string(stdout)), nil
-	}
-	if utf8.Valid(stderr) {
-		o.Stderr, o.StderrBase64 = new(string(stderr)), nil
-	}
-	return o
-}
-
-func newExecResult(target string, session *ssmdv1.Session, began time.Time, err error) execResult {
-	result := execResult{Target: target, Session: session.GetId(), Seconds: secondsSince(began)}
-	if exit, ok := errors.AsType[*client.ExitError](err); ok {
-		result.Status, result.Signal = &exit.Status, exit.Signal
-	} else if result.Error = asFailure(err); err == nil {
-		result.Status = new(int64(0))
-	}
-	return result
-}
-
-func secondsSince(began time.Time) float64 {
-	return time.Since(began).Round(time.Millisecond).Seconds()
-}
-
-func asFailure(err error) *client.Error {
-	failure, ok := errors.AsType[*client.Error](err)
-	if err != nil && !ok {
-		failure = &client.Error{Reason: "INVALID_ARGUMENT", Cause: err.Error()}
-	}
-	return failure
 }

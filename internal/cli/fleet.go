@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"os"
-	"sync"
 	"sync/atomic"
 	"syscall"
 
@@ -12,13 +11,13 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/ssmd/ssmd/client"
+	"github.com/ssmd/ssmd/internal/front/fleet"
 )
 
 // fleetOptions choose many nodes in place of TARGET.
 type fleetOptions struct {
+	fleet.Selection
 	flags       *pflag.FlagSet
-	tags        []string
-	file        string
 	concurrency int
 	maxErrors   int
 	dryRun      bool
@@ -26,8 +25,8 @@ type fleetOptions struct {
 
 func (f *fleetOptions) addFlags(flags *pflag.FlagSet) {
 	f.flags = flags
-	flags.StringArrayVar(&f.tags, "tag", nil, "in place of TARGET, every node with this `Key=Value`; may be repeated")
-	flags.StringVar(&f.file, "targets", "", "in place of TARGET, the nodes in this `file`: one to a line, or as the AWS CLI lists ids")
+	flags.StringArrayVar(&f.Tags, "tag", nil, "in place of TARGET, every node with this `Key=Value`; may be repeated")
+	flags.StringVar(&f.File, "targets", "", "in place of TARGET, the nodes in this `file`: one to a line, or as the AWS CLI lists ids")
 	flags.IntVar(&f.concurrency, "concurrency", 64, "work on this many nodes at once")
 	flags.IntVar(&f.maxErrors, "max-errors", 0, "start on no more nodes once more than this many have failed (default no limit)")
 	flags.BoolVar(&f.dryRun, "dry-run", false, "only list the nodes")
@@ -58,9 +57,9 @@ func (f *fleetOptions) validate(cmd *cobra.Command, target string) error {
 type fleetJob struct {
 	method string
 	// work returns the node's result for --json.
-	work func(ctx context.Context, c *client.Client, node member, screen *console) (result any, err error)
+	work func(ctx context.Context, c *client.Client, node fleet.Member, screen *console) (jsonResult, error)
 	// failed is that result for a node on which no work could begin.
-	failed func(node string, err error) any
+	failed func(node string, err error) jsonResult
 	// interrupt, if set, passes the first Ctrl-C on, and reports whether anything was running.
 	interrupt func() bool
 }
@@ -77,7 +76,7 @@ func (f *fleetOptions) run(o *common, job fleetJob) error {
 		interrupted.Store(true)
 		return job.interrupt != nil && job.interrupt()
 	})
-	nodes, err := f.members(ctx, c, o.route, job.method)
+	nodes, err := f.Members(ctx, c, o.route, job.method)
 	if err != nil {
 		return err
 	}
@@ -86,30 +85,32 @@ func (f *fleetOptions) run(o *common, job fleetJob) error {
 		return listMembers(screen, nodes, o.json)
 	}
 
-	tally := &tally{screen: screen, total: len(nodes)}
-	slots := make(chan struct{}, f.concurrency)
-	var workers sync.WaitGroup
-	for _, node := range nodes {
-		slots <- struct{}{}
-		if ctx.Err() != nil || interrupted.Load() || f.flags.Changed("max-errors") && tally.failures() > f.maxErrors {
-			tally.skipped = append(tally.skipped, node.label)
-			if o.json {
-				screen.printJSON(map[string]any{"target": node.label, "skipped": true})
+	tally := &tally{screen: screen, total: len(nodes), failed: map[string][]string{}}
+	skipped := fleet.FanOut[fleet.Member, jsonResult]{
+		Concurrency: f.concurrency,
+		Work: func(node fleet.Member) (jsonResult, error) {
+			if node.Err != nil {
+				return job.failed(node.Label, node.Err), node.Err
 			}
-			<-slots
-			continue
+			return job.work(ctx, c, node, screen)
+		},
+		OnDone: func(node fleet.Member, result jsonResult, err error) {
+			if o.json {
+				screen.printWith(os.Stdout, result)
+			}
+			tally.add(node.Label, err)
+		},
+		Stop: func() bool {
+			return interrupted.Load() || f.flags.Changed("max-errors") && tally.failures > f.maxErrors
+		},
+		OnRunning: tally.show,
+	}.Run(ctx, nodes)
+	for _, node := range skipped {
+		tally.skipped = append(tally.skipped, node.Label)
+		if o.json {
+			screen.printWith(os.Stdout, asJSON(map[string]any{"target": node.Label, "skipped": true}))
 		}
-		workers.Go(func() {
-			defer func() { <-slots }()
-			tally.begin()
-			result, err := job.do(ctx, c, node, screen)
-			if o.json {
-				screen.printJSON(result)
-			}
-			tally.end(node.label, err)
-		})
 	}
-	workers.Wait()
 	screen.setStatus("")
 	cause := context.Cause(ctx)
 	if cause == nil && interrupted.Load() && len(tally.skipped)+tally.cancelled > 0 {
@@ -118,19 +119,12 @@ func (f *fleetOptions) run(o *common, job fleetJob) error {
 	return errors.Join(screen.err, tally.summarise(cause))
 }
 
-func (j fleetJob) do(ctx context.Context, c *client.Client, node member, screen *console) (any, error) {
-	if node.err != nil {
-		return j.failed(node.label, node.err), node.err
-	}
-	return j.work(ctx, c, node, screen)
-}
-
-func listMembers(screen *console, nodes []member, asJSON bool) error {
+func listMembers(screen *console, nodes []fleet.Member, json bool) error {
 	for _, node := range nodes {
-		if asJSON {
-			screen.printJSON(map[string]string{"target": node.label})
+		if json {
+			screen.printWith(os.Stdout, asJSON(map[string]string{"target": node.Label}))
 		} else {
-			screen.print(os.Stdout, []byte(node.label+"\n"))
+			screen.print(os.Stdout, []byte(node.Label+"\n"))
 		}
 	}
 	return screen.err

@@ -2,7 +2,6 @@
 package cli
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -13,13 +12,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ssmd/ssmd/client"
+	"github.com/ssmd/ssmd/internal/fault"
 	"github.com/ssmd/ssmd/internal/version"
-)
-
-// Exit statuses of ssmd's own.
-const (
-	exitTimeout = 124
-	exitFailure = 255
 )
 
 // exitStatus ends the program without a message.
@@ -85,11 +79,11 @@ func statusOf(err error) int {
 	if signal, ok := errors.AsType[interruption](err); ok {
 		return 128 + int(signal)
 	}
-	if failure, ok := errors.AsType[*client.Error](err); ok && failure.Reason == client.ReasonTimeout {
-		return exitTimeout
+	if failure, ok := errors.AsType[*client.Error](err); ok {
+		return fault.Reason(failure.Reason).ExitStatus()
 	}
 	if err != nil {
-		return exitFailure
+		return fault.InvalidArgument.ExitStatus()
 	}
 	return 0
 }
@@ -123,10 +117,4 @@ func say(w io.Writer, format string, args ...any) {
 		}
 	}
 	_, _ = io.WriteString(w, text.String())
-}
-
-func printJSON(w io.Writer, value any) error {
-	encoder := json.NewEncoder(w)
-	encoder.SetEscapeHTML(false)
-	return encoder.Encode(value)
 }

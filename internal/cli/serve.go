@@ -79,6 +79,7 @@ func (o *serveOptions) serve() error {
 	if err != nil {
 		return err
 	}
+	notify(syscall.SIGPIPE) // a closed stdout is then an error of the audit log, and not the daemon's end
 	hurry := make(chan struct{})
 	options := daemon.Options{Personal: !o.isShared(c), Load: o.load, Hurry: hurry}
 	stoppers := []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP}

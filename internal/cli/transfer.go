@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ssmd/ssmd/client"
+	"github.com/ssmd/ssmd/internal/front/fleet"
 	"github.com/ssmd/ssmd/internal/front/localfs"
 	ssmdv1 "github.com/ssmd/ssmd/proto/ssmd/v1"
 )
@@ -59,7 +60,7 @@ func (o *transferOptions) complete(cmd *cobra.Command) error {
 
 func putCommand() *cobra.Command {
 	var o transferOptions
-	var fleet fleetOptions
+	var many fleetOptions
 	cmd := &cobra.Command{
 		Use:   "put [flags] TARGET LOCAL REMOTE",
 		Short: "Copy a file or a tree to a node",
@@ -67,18 +68,18 @@ func putCommand() *cobra.Command {
 			"its SHA-256. LOCAL may be - for stdin, and REMOTE a directory.",
 		Example: "  ssmd put i-0123456789abcdef0 app.conf /etc/app/ --user root\n  ssmd put --tag Env=prod -r site /tmp",
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if !fleet.chosen() || len(args) == 3 {
+			if !many.chosen() || len(args) == 3 {
 				if err := arguments(3, 3)(cmd, args); err != nil {
 					return err
 				}
 				o.route.Target, args = args[0], args[1:]
 			}
-			if err := errors.Join(fleet.validate(cmd, o.route.Target), o.complete(cmd), arguments(2, 2)(cmd, args)); err != nil {
+			if err := errors.Join(many.validate(cmd, o.route.Target), o.complete(cmd), arguments(2, 2)(cmd, args)); err != nil {
 				return err
 			}
 			local, remote := args[0], args[1]
-			if fleet.chosen() {
-				return o.putOnFleet(&fleet, local, remote)
+			if many.chosen() {
+				return o.putOnFleet(&many, local, remote)
 			}
 			return o.run(local, func(ctx context.Context, c *client.Client) (*ssmdv1.TransferResult, error) {
 				if local == "-" {
@@ -88,12 +89,12 @@ func putCommand() *cobra.Command {
 			})
 		},
 	}
-	fleet.addFlags(cmd.Flags())
+	many.addFlags(cmd.Flags())
 	o.addFlags(cmd)
 	return cmd
 }
 
-func (o *transferOptions) putOnFleet(fleet *fleetOptions, local, remote string) error {
+func (o *transferOptions) putOnFleet(many *fleetOptions, local, remote string) error {
 	source := os.Stdin
 	if local != "-" {
 		var err error
@@ -101,29 +102,29 @@ func (o *transferOptions) putOnFleet(fleet *fleetOptions, local, remote string) 
 			return err
 		}
 		defer source.Close()
-	} else if fleet.file == "-" {
+	} else if many.File == "-" {
 		return errors.New("stdin cannot be both the targets and the file")
 	}
-	var once *spool // for what can be read only once
+	var once *fleet.Spool // for what can be read only once
 	if info, err := source.Stat(); err != nil || local == "-" || !info.Mode().IsRegular() && !info.IsDir() {
-		if once, err = newSpool(source); err != nil {
+		if once, err = fleet.NewSpool(source); err != nil {
 			return err
 		}
 	}
-	work := func(ctx context.Context, c *client.Client, node member, screen *console) (any, error) {
+	work := func(ctx context.Context, c *client.Client, node fleet.Member, screen *console) (jsonResult, error) {
 		began, route, options := time.Now(), o.route, o.TransferOptions
-		route.Target, options.OnWarning = node.target, func(text string) { say(screen.writer(os.Stderr), "%s", text) }
+		route.Target, options.OnWarning = node.Target, func(text string) { say(screen.writer(os.Stderr), "%s", text) }
 		var result *ssmdv1.TransferResult
 		var err error
 		if once != nil {
-			result, err = c.PutReader(ctx, route, once.reader(), remote, options)
+			result, err = c.PutReader(ctx, route, once.NewReader(), remote, options)
 		} else {
 			result, err = c.Put(ctx, route, local, remote, options)
 		}
-		return newTransferSummary(node.label, result, began, err), err
+		return asJSON(newTransferSummary(node.Label, result, began, err)), err
 	}
-	failed := func(node string, err error) any { return newTransferSummary(node, nil, time.Now(), err) }
-	return fleet.run(&o.common, fleetJob{method: "Put", work: work, failed: failed})
+	failed := func(node string, err error) jsonResult { return asJSON(newTransferSummary(node, nil, time.Now(), err)) }
+	return many.run(&o.common, fleetJob{method: "Put", work: work, failed: failed})
 }
 
 func getCommand() *cobra.Command {

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"io"
 	"net"
 	"os"
 	"path/filepath"
@@ -21,6 +22,7 @@ import (
 	"github.com/ssmd/ssmd/internal/daemon/audit"
 	"github.com/ssmd/ssmd/internal/daemon/config"
 	"github.com/ssmd/ssmd/internal/daemon/identity"
+	"github.com/ssmd/ssmd/internal/daemon/impatient"
 	"github.com/ssmd/ssmd/internal/daemon/journal"
 	"github.com/ssmd/ssmd/internal/personal"
 	"github.com/ssmd/ssmd/internal/version"
@@ -31,6 +33,8 @@ const (
 	defaultDrainTimeout = 20 * time.Second
 	// For TerminateSession, after the drain. What is left then stays in the journal.
 	terminateTimeout = 10 * time.Second
+	// A log that nobody reads loses lines from then on, and stops nothing.
+	logTimeout = time.Second
 )
 
 // Options are what the command line adds to the config.
@@ -167,6 +171,7 @@ func drain(c config.Config, hurry <-chan struct{}, server *api.Server, doors *do
 func newLogger(level zapcore.Level) *zap.Logger {
 	format := zap.NewProductionEncoderConfig()
 	format.EncodeTime, format.EncodeDuration = zapcore.ISO8601TimeEncoder, zapcore.StringDurationEncoder
-	core := zapcore.NewCore(zapcore.NewJSONEncoder(format), zapcore.Lock(os.Stderr), level)
-	return zap.New(core).With(zap.Int("pid", os.Getpid()))
+	core := zapcore.NewCore(zapcore.NewJSONEncoder(format), zapcore.AddSync(impatient.NewWriter(os.Stderr, logTimeout)), level)
+	silent := zap.ErrorOutput(zapcore.AddSync(io.Discard)) // its errors would go where it has just failed
+	return zap.New(core, silent).With(zap.Int("pid", os.Getpid()))
 }

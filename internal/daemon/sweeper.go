@@ -12,7 +12,16 @@ import (
 	"github.com/ssmd/ssmd/session"
 )
 
-const sweepInterval = 30 * time.Second
+const (
+	sweepInterval = 30 * time.Second
+	// An identity that nobody has used for this long is forgotten, until its next use.
+	rememberIdentity = time.Hour
+)
+
+type knownIdentity struct {
+	identity *session.Identity
+	lastUsed time.Time
+}
 
 // sweeper terminates the sessions that earlier daemons left, each as the identity that started it.
 type sweeper struct {
@@ -41,7 +50,9 @@ func (s *sweeper) resolve(ctx context.Context, selector identity.Selector) (*ses
 	if err != nil {
 		return nil, err
 	}
-	if _, known := s.known.Swap(id.Config().Key+id.Config().AWS.Region, id); !known {
+	key := id.Config().Key + id.Config().AWS.Region
+	_, wasKnown := s.known.Swap(key, knownIdentity{id, time.Now()})
+	if !wasKnown {
 		s.sweep(id)
 	}
 	return id, nil
@@ -61,8 +72,12 @@ func (s *sweeper) keepSweeping(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-time.After(sweepInterval):
-			for _, id := range s.known.Range {
-				s.sweep(id.(*session.Identity))
+			for key, value := range s.known.Range {
+				known := value.(knownIdentity)
+				s.sweep(known.identity)
+				if time.Since(known.lastUsed) > rememberIdentity {
+					s.known.Delete(key)
+				}
 			}
 		}
 	}

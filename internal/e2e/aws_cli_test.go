@@ -36,7 +36,7 @@ func TestCredentialsAreThoseOfTheAWSCLI(t *testing.T) {
 	user := func(header, name string) string { return section(header, u.NewUser(name)) }
 	u.Write(".aws/config", strings.ReplaceAll(user(`profile "my dev"`, "double")+user("profile 'dev'", "single")+user(`profile  a\ b`, "escaped")+
 		user("profile ad#user;1", "marks")+user("profile default", "earlier")+user("default", "later")+
-		user("profile a]b", "bracket")+"max_attempts=\n"+user("profile both", "static")+fmt.Sprintf(`credential_process = ./bin/creds
+		user("profile a]b", "bracket")+user("profile both", "static")+fmt.Sprintf(`credential_process = ./bin/creds
 [profile piped]
 credential_process = sh -c 'cat bin/creds | sh'
 [profile sso]

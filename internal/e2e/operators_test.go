@@ -31,7 +31,6 @@ func TestSIGHUPReloadsCallers(t *testing.T) {
 	_, wait := spawn(t, m.User, "exec", "node", "echo running; "+line+"; echo done")
 
 	reload(caller("stayer", "Exce"), "the old policy stays")
-	reload("  []", "cut short")
 	m.Expect("ssmd exec node true", "")
 
 	reload(caller("stayer", "Exec, ListSessions")+"  - {name: guest, unix_user: 4001, allow: [{methods: Exec, nodes: Env=prod}]}\n", "reloaded")
@@ -54,6 +53,20 @@ func TestSIGHUPLeavesADaemonWithoutAConfigServing(t *testing.T) {
 	must(t, daemon.Process.Signal(syscall.SIGHUP))
 	eventually(t, "it reloads", func() bool { return strings.Contains(read(u.Home+"/log"), "reloaded") })
 	u.Expect(`export SSMD_ADDR="unix://$PWD/sock"; ssmd exec node echo ok; ssmd stop`, "ok\n")
+	must(t, daemon.Wait())
+}
+
+func TestSIGHUPRefusesAnEmptiedFile(t *testing.T) {
+	t.Parallel()
+	u := testbed.NewUser(t, testbed.Options{})
+	u.Write("ssmd.yaml", "callers: [{name: guest, unix_user: 4001, allow: [{methods: Exec, nodes: node}]}]")
+	daemon := u.Command("sh", "-c", `exec ssmd serve --config ssmd.yaml --listen "unix://$PWD/sock" 2>log`)
+	must(t, daemon.Start())
+	eventually(t, "it listens", func() bool { return strings.Contains(read(u.Home+"/log"), "listening") })
+	u.Write("ssmd.yaml", "")
+	must(t, daemon.Process.Signal(syscall.SIGHUP))
+	eventually(t, "it is refused", func() bool { return strings.Contains(read(u.Home+"/log"), "cut short") })
+	u.Expect(`ls -l sock | cut -c1-10; ssmd stop --addr "unix://$PWD/sock"`, "srw-rw-rw-\n")
 	must(t, daemon.Wait())
 }
 

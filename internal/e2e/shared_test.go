@@ -170,6 +170,7 @@ func TestEveryMethodIsClosedByDefault(t *testing.T) {
 	equal(t, "sessions", m.Succeeded("StartSession"), 0)
 	equal(t, "denials of a method on record", len(regexp.MustCompile(`"event":"denied".*"method"`).FindAllString(read(d.auditFile), -1)), 5*methods.Len())
 	contains(t, read(d.auditFile), "certificate has expired", "unknown authority")
+	contains(t, read(d.log), "certificate has expired")
 
 	certify(t, m.User, "admin", m.ca, time.Hour)
 	m.Write("token", "\ufeffright\r\n")

@@ -5,8 +5,11 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"strings"
+
+	"github.com/fxamacker/cbor/v2"
 )
 
 type object = map[string]any
@@ -74,13 +77,29 @@ func (s *Sandbox) Succeeded(action string) (n int) {
 	return n
 }
 
+// wireFormat is one of the protocols that AWS's APIs speak.
+type wireFormat struct {
+	headers   http.Header
+	marshal   func(any) ([]byte, error)
+	unmarshal func([]byte, any) error
+}
+
+var (
+	jsonFormat = wireFormat{http.Header{"Content-Type": {"application/x-amz-json-1.1"}}, json.Marshal, json.Unmarshal}
+	cborFormat = wireFormat{http.Header{"Content-Type": {"application/cbor"}, "Smithy-Protocol": {"rpc-v2-cbor"}}, cbor.Marshal, cbor.Unmarshal}
+)
+
 func (s *Sandbox) serveAPI(w http.ResponseWriter, r *http.Request) {
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, 1<<20))
 	if err != nil {
 		return
 	}
-	prefix, action, isJSON := strings.Cut(r.Header.Get("X-Amz-Target"), ".")
-	if !isJSON {
+	format := jsonFormat
+	prefix, action, _ := strings.Cut(r.Header.Get("X-Amz-Target"), ".")
+	if r.PathValue("operation") != "" {
+		format, prefix, action = cborFormat, r.PathValue("service"), r.PathValue("operation")
+	}
+	if action == "" {
 		s.serveSTS(w, r, body)
 		return
 	}
@@ -91,8 +110,8 @@ func (s *Sandbox) serveAPI(w http.ResponseWriter, r *http.Request) {
 		failure *apiError
 	)
 	in.who, in.region, failure = s.authenticate(r, body, cmp.Or(service, "ec2messages"))
-	if failure == nil && json.Unmarshal(body, &in) != nil {
-		failure = &apiError{"SerializationException", "The request is not the JSON that was expected."}
+	if failure == nil && format.unmarshal(body, &in) != nil {
+		failure = &apiError{"SerializationException", "The request's body is not what was expected."}
 	}
 	switch handle := s.handler(action); {
 	case failure == nil && handle == nil:
@@ -108,12 +127,13 @@ func (s *Sandbox) serveAPI(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "<html><body>Blocked by policy</body></html>", http.StatusForbidden)
 		return
 	}
-	w.Header().Set("Content-Type", "application/x-amz-json-1.1")
+	maps.Copy(w.Header(), format.headers)
 	if failure != nil {
 		w.WriteHeader(failure.status())
 		out = object{"__type": failure.code, "message": failure.message}
 	}
-	_ = json.NewEncoder(w).Encode(out)
+	answer, _ := format.marshal(out) // it holds only maps, lists, text and numbers
+	_, _ = w.Write(answer)
 }
 
 func (s *Sandbox) handler(action string) func(request) (object, *apiError) {

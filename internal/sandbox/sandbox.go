@@ -160,6 +160,7 @@ func (s *Sandbox) start() (err error) {
 func (s *Sandbox) routes() http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("POST /{$}", s.serveAPI)
+	mux.HandleFunc("POST /service/{service}/operation/{operation}", s.serveAPI)
 	mux.HandleFunc("GET /v1/data-channel/{session}", s.serveDataChannel)
 	mux.HandleFunc("POST /v1/{channel}/{id}", s.serveAgentToken)
 	mux.HandleFunc("GET /v1/control-channel/{node}", s.serveControlChannel)

@@ -52,6 +52,7 @@ func (unixPeer) AuthType() string { return "unix" }
 // transport asks the kernel who is at a Unix socket, and speaks TLS on anything else.
 type transport struct {
 	credentials.TransportCredentials
+	log       *zap.Logger
 	onRefusal func(remote string, err error)
 }
 
@@ -64,7 +65,7 @@ func Transport(files TLSFiles, log *zap.Logger, onRefusal func(remote string, er
 		warned bool
 	)
 	good, _ := files.Load() // there are none if nothing listens on TCP
-	return transport{onRefusal: onRefusal, TransportCredentials: credentials.NewTLS(&tls.Config{
+	return transport{log: log, onRefusal: onRefusal, TransportCredentials: credentials.NewTLS(&tls.Config{
 		GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) {
 			config, err := files.Load()
 			mu.Lock()
@@ -90,6 +91,7 @@ func (t transport) ServerHandshake(conn net.Conn) (net.Conn, credentials.AuthInf
 	}
 	secure, info, err := t.TransportCredentials.ServerHandshake(conn)
 	if _, refused := errors.AsType[*tls.CertificateVerificationError](err); refused {
+		t.log.Warn("a client's certificate is refused", zap.Stringer("peer", conn.RemoteAddr()), zap.Error(err))
 		t.onRefusal(conn.RemoteAddr().String(), err)
 	}
 	return secure, info, err

@@ -3,17 +3,21 @@
 package audit
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"os"
-	"strings"
-	"sync"
 	"time"
+
+	"github.com/ssmd/ssmd/internal/daemon/impatient"
 )
 
-// maxCommand is the most of a command that a line holds; the hash covers all.
-const maxCommand = 4096
+const (
+	// maxCommand is the most of a command that a line holds; the hash covers all.
+	maxCommand   = 4096
+	writeTimeout = 3 * time.Second
+)
 
 // Config says where the record goes.
 type Config struct {
@@ -55,36 +59,20 @@ type Entry struct {
 // Log is safe for concurrent use. A nil Log records nothing.
 type Log struct {
 	config Config
-	mu     sync.Mutex
-	file   *os.File
+	file   *lineFile
+	out    *impatient.Writer
 }
 
 // Open returns nil if the record is turned off.
 func Open(config Config) (*Log, error) {
-	l := &Log{config: config, file: os.Stdout}
+	file := &lineFile{path: config.File}
 	switch config.File {
 	case "", "off":
 		return nil, nil //nolint:nilnil // a nil Log works
 	case "-":
-		return l, nil
+		file = &lineFile{file: os.Stdout}
 	}
-	l.file = nil
-	return l, l.reopen()
-}
-
-// reopen follows a rotation.
-func (l *Log) reopen() error {
-	if l.file != nil {
-		held, errHeld := l.file.Stat()
-		named, errNamed := os.Stat(l.config.File)
-		if l.file == os.Stdout || errHeld == nil && errNamed == nil && os.SameFile(held, named) {
-			return nil
-		}
-		_ = l.file.Close()
-	}
-	var err error
-	l.file, err = os.OpenFile(l.config.File, os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o600)
-	return err
+	return &Log{config: config, file: file, out: impatient.NewWriter(file, writeTimeout)}, file.follow()
 }
 
 // Write adds a line.
@@ -101,25 +89,20 @@ func (l *Log) Write(event string, entry Entry) error {
 			entry.Command = entry.Command[:maxCommand] + "..."
 		}
 	}
-	var line strings.Builder
+	var line bytes.Buffer
 	encoder := json.NewEncoder(&line)
 	encoder.SetEscapeHTML(false)
 	if err := encoder.Encode(entry); err != nil {
 		return err
 	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if err := l.reopen(); err != nil {
-		return err
-	}
-	_, err := l.file.WriteString(line.String())
+	_, err := l.out.Write(line.Bytes())
 	return err
 }
 
 // Close ends the use of the log.
 func (l *Log) Close() error {
-	if l == nil || l.file == os.Stdout {
+	if l == nil {
 		return nil
 	}
-	return l.file.Close()
+	return l.file.close()
 }

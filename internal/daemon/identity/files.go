@@ -142,19 +142,14 @@ func keyOf(line string) string {
 
 func indent(line string) int { return len(line) - len(strings.TrimLeft(line, " \t")) }
 
-// render leaves out settings without a value, which the SDK may refuse.
 func render(sections []section) string {
 	var text strings.Builder
 	for _, s := range sections {
 		if s.name != "" {
 			text.WriteString("[" + s.name + "]\n")
 		}
-		for i, line := range s.lines {
-			_, value, assigns := strings.Cut(line, "=")
-			opensBlock := i+1 < len(s.lines) && indent(s.lines[i+1]) > indent(line)
-			if !assigns || opensBlock || strings.TrimSpace(value) != "" {
-				text.WriteString(line + "\n")
-			}
+		for _, line := range s.lines {
+			text.WriteString(line + "\n")
 		}
 	}
 	return text.String()

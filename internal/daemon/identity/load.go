@@ -20,6 +20,7 @@ import (
 	"github.com/aws/smithy-go/logging"
 	"go.uber.org/zap"
 
+	"github.com/ssmd/ssmd/internal/fault"
 	"github.com/ssmd/ssmd/session"
 )
 
@@ -96,7 +97,7 @@ func load(ctx context.Context, selector Selector, files translation, log *zap.Lo
 	cfg.Credentials = guard
 	keys, err := guard.Retrieve(ctx)
 	if cfg.Region == "" && (err == nil || src.needsRegion) {
-		return nil, 0, &session.Error{Reason: session.NoRegion, Cause: "no AWS region is set", Hint: "pass --region, or set AWS_REGION or the profile's region"}
+		return nil, 0, &fault.Error{Reason: fault.NoRegion, Cause: "no AWS region is set", Hint: "pass --region, or set AWS_REGION or the profile's region"}
 	}
 	if err != nil && ctx.Err() != nil {
 		err = src.explain(err, metadata)

@@ -16,6 +16,7 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/sync/singleflight"
 
+	"github.com/ssmd/ssmd/internal/fault"
 	"github.com/ssmd/ssmd/session"
 )
 
@@ -44,11 +45,11 @@ func (s Selector) validate() error {
 	region, role := shapes()
 	switch {
 	case len(s.Profile) > 256 || strings.ContainsFunc(s.Profile, unicode.IsControl):
-		return session.Invalid(fmt.Sprintf("%.60q is not a profile's name", s.Profile))
+		return fault.Invalid(fmt.Sprintf("%.60q is not a profile's name", s.Profile))
 	case s.Region != "" && !region.MatchString(s.Region):
-		return session.Invalid(fmt.Sprintf("%.60q is not a region, such as eu-west-1", s.Region))
+		return fault.Invalid(fmt.Sprintf("%.60q is not a region, such as eu-west-1", s.Region))
 	case s.RoleARN != "" && !role.MatchString(s.RoleARN):
-		return session.Invalid(fmt.Sprintf("%.80q is not a role's ARN, such as arn:aws:iam::123456789012:role/ops", s.RoleARN))
+		return fault.Invalid(fmt.Sprintf("%.80q is not a role's ARN, such as arn:aws:iam::123456789012:role/ops", s.RoleARN))
 	}
 	return nil
 }
@@ -76,7 +77,7 @@ func NewResolver(log *zap.Logger, useDirs bool) *Resolver {
 	return &Resolver{log: log, useDirs: useDirs, cache: map[Selector]cached{}}
 }
 
-// Resolve returns an identity whose credentials have been fetched, or a *session.Error.
+// Resolve returns an identity whose credentials have been fetched, or a *fault.Error.
 func (r *Resolver) Resolve(ctx context.Context, selector Selector) (*session.Identity, error) {
 	if err := selector.validate(); err != nil {
 		return nil, err

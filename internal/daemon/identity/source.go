@@ -12,8 +12,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/smithy-go"
 
+	"github.com/ssmd/ssmd/internal/fault"
 	"github.com/ssmd/ssmd/phases"
-	"github.com/ssmd/ssmd/session"
 )
 
 // source is where an identity's credentials come from, found without a call.
@@ -112,11 +112,11 @@ func (s *source) assume(role string, settings ...string) {
 // explain makes a failure to fetch credentials say what to do.
 func (s *source) explain(err error, metadata *metadataClient) error {
 	text := err.Error()
-	e := &session.Error{Reason: session.NoCredentials, Hint: cmp.Or(s.hint, "check the credentials")}
+	e := &fault.Error{Reason: fault.NoCredentials, Hint: cmp.Or(s.hint, "check the credentials")}
 	answer, answered := errors.AsType[smithy.APIError](err)
 	switch {
 	case answered && strings.Contains(text, "AssumeRole") && answer.ErrorCode() == "AccessDenied":
-		e.Reason, e.Hint = session.AccessDenied, "allow sts:AssumeRole in the identity's IAM policy and in the role's trust policy"
+		e.Reason, e.Hint = fault.AccessDenied, "allow sts:AssumeRole in the identity's IAM policy and in the role's trust policy"
 		text = "sts:AssumeRole is denied; AWS says: " + answer.ErrorMessage()
 	case s.isMetadata && strings.Contains(text, "EC2 IMDS"):
 		why, hint := metadata.diagnose(err)
@@ -132,8 +132,8 @@ func (s *source) explain(err error, metadata *metadataClient) error {
 
 func explainLoad(selector Selector, err error) error {
 	profile := cmp.Or(selector.Profile, os.Getenv("AWS_PROFILE"), os.Getenv("AWS_DEFAULT_PROFILE"), "default")
-	e := &session.Error{
-		Reason: session.NoCredentials, Cause: "the AWS configuration cannot be used: " + phases.Printable(err.Error()),
+	e := &fault.Error{
+		Reason: fault.NoCredentials, Cause: "the AWS configuration cannot be used: " + phases.Printable(err.Error()),
 		Hint: "check the AWS_ variables, and the files that `aws configure list` names",
 	}
 	if _, ok := errors.AsType[config.AssumeRoleTokenProviderNotSetError](err); ok {

@@ -101,8 +101,13 @@ func (r Record) BelongsTo(id *session.Identity) bool {
 	return r.Identity == own.Identity && r.Region == own.Region && r.Endpoint == own.Endpoint
 }
 
-// Add records a session. A journal that cannot be written stops no command.
+// Add is TryAdd for those who can do nothing about a failure.
 func (j *Journal) Add(sessionID, target string, id *session.Identity) {
+	_ = j.TryAdd(sessionID, target, id)
+}
+
+// TryAdd records a session. A journal that cannot be written stops no command.
+func (j *Journal) TryAdd(sessionID, target string, id *session.Identity) error {
 	record := newRecord(id)
 	record.SessionID, record.Target, record.Started = sessionID, target, time.Now().UTC()
 	text, err := json.Marshal(record)
@@ -110,8 +115,10 @@ func (j *Journal) Add(sessionID, target string, id *session.Identity) {
 		err = os.WriteFile(j.path(sessionID), append(text, '\n'), 0o600)
 	}
 	if err != nil {
+		j.Remove(sessionID)
 		j.warn.Do(func() { j.log.Warn("the session journal cannot be written", zap.Error(err)) })
 	}
+	return err
 }
 
 // Remove forgets a session.

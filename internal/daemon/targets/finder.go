@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/ssmd/ssmd/internal/fault"
 	"github.com/ssmd/ssmd/session"
 )
 
@@ -84,7 +85,7 @@ func list(ctx context.Context, id *session.Identity, tags ...string) (all []Node
 // that the name that Describe shows. visible hides nodes from the error.
 func (f *Finder) Resolve(ctx context.Context, id *session.Identity, name string, visible func(id string) bool) (string, error) {
 	if name == "" {
-		return "", session.Invalid("the name after " + NamePrefix + " is empty")
+		return "", fault.Invalid("the name after " + NamePrefix + " is empty")
 	}
 	if node := f.stillNamed(ctx, id, name); node != "" {
 		return node, nil
@@ -99,8 +100,8 @@ func (f *Finder) Resolve(ctx context.Context, id *session.Identity, name string,
 	case len(matches) == 1:
 		return matches[0].ID, nil
 	case len(matches) == 0:
-		return "", &session.Error{
-			Reason: ReasonNoMatch, Hint: "`ssmd targets` lists the nodes",
+		return "", &fault.Error{
+			Reason: fault.NoSuchTarget, Hint: "`ssmd targets` lists the nodes",
 			Cause: fmt.Sprintf("no managed node is named %q in %s, as seen by %s", name, id.Config().AWS.Region, id.Config().Label),
 		}
 	}
@@ -110,8 +111,8 @@ func (f *Finder) Resolve(ctx context.Context, id *session.Identity, name string,
 			listed = append(listed, n.ID+" ("+n.Status+")")
 		}
 	}
-	return "", &session.Error{
-		Reason: ReasonAmbiguous, Hint: "give the id, or --tag Name=NAME for all of them",
+	return "", &fault.Error{
+		Reason: fault.AmbiguousTarget, Hint: "give the id, or --tag Name=NAME for all of them",
 		Cause: fmt.Sprintf("%d nodes are named %q: %s", len(matches), name, strings.Join(listed, ", ")),
 	}
 }

@@ -13,18 +13,13 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ssm"
 	"github.com/aws/aws-sdk-go-v2/service/ssm/types"
 
+	"github.com/ssmd/ssmd/internal/fault"
 	"github.com/ssmd/ssmd/internal/nodeid"
 	"github.com/ssmd/ssmd/session"
 )
 
 // NamePrefix marks a target that is a name and not an id.
 const NamePrefix = nodeid.NamePrefix
-
-// The ways in which a name can fail.
-const (
-	ReasonAmbiguous session.Reason = "AMBIGUOUS_TARGET"
-	ReasonNoMatch   session.Reason = "NO_SUCH_TARGET"
-)
 
 const (
 	pageSize    = 50
@@ -43,7 +38,7 @@ func Filters(tags []string) (filters []types.InstanceInformationStringFilter, er
 	for _, tag := range tags {
 		key, value, ok := strings.Cut(tag, "=")
 		if !ok || key == "" || value == "" {
-			return nil, session.Invalid(fmt.Sprintf("the tag %.60q is not of the form Key=Value", tag))
+			return nil, fault.Invalid(fmt.Sprintf("the tag %.60q is not of the form Key=Value", tag))
 		}
 		i := slices.IndexFunc(filters, func(f types.InstanceInformationStringFilter) bool { return *f.Key == "tag:"+key })
 		if i < 0 {

@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/ssmd/ssmd/internal/fault"
 	"github.com/ssmd/ssmd/session"
 )
 
@@ -61,7 +62,7 @@ func readHeader(stdout *bufio.Reader) (h header, err error) {
 		h.Type, h.how, h.packing, h.facts = words[0], words[1], words[2], words[3]
 	}
 	if _, err := fmt.Sscanf(h.facts, "%d %o %d", &h.Size, &h.Mode, &modified); err != nil || h.Size < 0 {
-		return h, &session.Error{Reason: ReasonFileError, Cause: fmt.Sprintf("the node's description %.100q is unreadable", line)}
+		return h, &fault.Error{Reason: fault.FileError, Cause: fmt.Sprintf("the node's description %.100q is unreadable", line)}
 	}
 	h.Modified = time.Unix(modified, 0)
 	return h, nil
@@ -147,7 +148,7 @@ func (j *Job) open(ctx context.Context, d Download, out *sink) (first header, su
 		switch {
 		case err != nil:
 		case h.Type == Directory && !d.Tree:
-			err = &session.Error{Reason: ReasonFileError, Cause: "it is a directory", Hint: "-r copies a tree"}
+			err = &fault.Error{Reason: fault.FileError, Cause: "it is a directory", Hint: "-r copies a tree"}
 		case first.Type == "":
 			first, err = h, d.OnInfo(h.Info)
 		case h.how != first.how || h.Size > 0 && h.facts != first.facts:
@@ -227,7 +228,7 @@ func (j *Job) getRange(ctx context.Context, h header, offset int64, data []byte)
 		}
 		return err
 	}})
-	if e, ok := errors.AsType[*session.Error](err); ok && short && e.Reason == ReasonFileError {
+	if e, ok := errors.AsType[*fault.Error](err); ok && short && e.Reason == fault.FileError {
 		if _, changed := j.recheck(ctx, h); changed != nil {
 			return changed
 		}

@@ -15,17 +15,9 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/ssmd/ssmd/internal/fault"
 	"github.com/ssmd/ssmd/phases"
 	"github.com/ssmd/ssmd/session"
-)
-
-// The ways in which a transfer can fail, beyond a session's.
-const (
-	ReasonFileError    session.Reason = "FILE_ERROR"
-	ReasonFileNotFound session.Reason = "FILE_NOT_FOUND"
-	ReasonFileChanged  session.Reason = "FILE_CHANGED"
-	ReasonChecksum     session.Reason = "CHECKSUM_MISMATCH"
-	ReasonS3           session.Reason = "S3_FAILED"
 )
 
 const (
@@ -57,7 +49,7 @@ type Result struct {
 	Sessions, Retries int
 }
 
-// Job is one transfer. Its errors are *session.Error, unless the caller's own streams fail.
+// Job is one transfer. Its errors are *fault.Error, unless the caller's own streams fail.
 type Job struct {
 	Pool    *session.Pool
 	Request session.Request
@@ -68,22 +60,23 @@ type Job struct {
 	Bucket    *Bucket
 	OnWarning func(string)
 
-	shared    []string // arguments of every step
-	retries   atomic.Int64
-	sessions  sync.Map
-	onWindows atomic.Bool
-	unpacked  atomic.Int64 // ranges to go before compression is tried again
+	shared   []string // arguments of every step
+	retries  atomic.Int64
+	sessions sync.Map
+	// scriptsLitter is set where a script has no trap to remove its temporary file when it is stopped.
+	scriptsLitter atomic.Bool
+	unpacked      atomic.Int64 // ranges to go before compression is tried again
 }
 
 // Validate checks what needs no node.
 func (j *Job) Validate() error {
 	switch {
 	case j.Path == "":
-		return session.Invalid("the path on the node is empty")
+		return fault.Invalid("the path on the node is empty")
 	case len(j.Path) > 32<<10 || strings.ContainsRune(j.Path, 0):
-		return session.Invalid(fmt.Sprintf("%.60q is not a path", j.Path))
+		return fault.Invalid(fmt.Sprintf("%.60q is not a path", j.Path))
 	case j.Parallel > MaxParallel:
-		return session.Invalid(fmt.Sprint("a transfer can use at most ", MaxParallel, " sessions"))
+		return fault.Invalid(fmt.Sprint("a transfer can use at most ", MaxParallel, " sessions"))
 	}
 	return cmp.Or(j.Bucket.validate(), session.ValidateCommand(session.Command{Line: "true", User: j.User}))
 }
@@ -118,12 +111,13 @@ func always() bool { return true }
 func (j *Job) run(ctx context.Context, s step) (stderr string, err error) {
 	for attempt := 1; ; attempt++ {
 		stderr, err = j.attempt(ctx, s)
-		e, ours := errors.AsType[*session.Error](err)
+		e, ours := errors.AsType[*fault.Error](err)
 		if !ours {
 			return stderr, err
 		}
-		lost := e.MayHaveStarted && (e.Reason == session.SessionLost || e.Reason == session.NodeSilent || e.Reason == session.RunnerDied || e.Reason == session.CorruptOutput)
-		if !lost || attempt == maxAttempts || ctx.Err() != nil || s.once != nil && s.once() {
+		lost := e.MayHaveStarted && e.Reason.In(fault.SessionLost, fault.NodeSilent, fault.RunnerDied, fault.CorruptOutput)
+		mayRepeat := attempt < maxAttempts && ctx.Err() == nil && (s.once == nil || !s.once())
+		if !lost || !mayRepeat {
 			e = new(*e)
 			e.Cause, e.MayHaveStarted = fmt.Sprintf("%q: %s", j.Path, e.Cause), e.MayHaveStarted && s.publishes
 			return stderr, e
@@ -148,8 +142,7 @@ func (j *Job) attempt(ctx context.Context, s step) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	j.sessions.Store(process.Session().ID, true)
-	j.onWindows.Store(process.Session().OS == phases.Windows)
+	j.noteSession(process.Session())
 	if s.stdin != nil {
 		go send(process, s.stdin)
 	}
@@ -180,9 +173,17 @@ func (j *Job) attempt(ctx context.Context, s step) (string, error) {
 	case exit.Status != 0:
 		err = scriptError(exit.Status, string(stderr))
 	case talkErr != nil:
-		err = &session.Error{Reason: ReasonFileError, Cause: "the node's answer ends early: " + printable(string(stderr))}
+		err = &fault.Error{Reason: fault.FileError, Cause: "the node's answer ends early: " + printable(string(stderr))}
 	}
 	return string(stderr), err
+}
+
+func (j *Job) noteSession(info session.Info) {
+	_, known := j.sessions.LoadOrStore(info.ID, true)
+	if !known && info.Warning != "" && j.OnWarning != nil {
+		j.OnWarning(info.Warning)
+	}
+	j.scriptsLitter.Store(info.OS == phases.Windows)
 }
 
 // endsEarly reports an error that only follows from the script's own end.
@@ -196,15 +197,15 @@ func send(process *session.Process, stdin []byte) {
 	}
 }
 
-func scriptError(status int64, stderr string) *session.Error {
-	e := &session.Error{Reason: ReasonFileError, Cause: cmp.Or(printable(stderr), fmt.Sprint("the node's script ended with status ", status))}
+func scriptError(status int64, stderr string) *fault.Error {
+	e := &fault.Error{Reason: fault.FileError, Cause: cmp.Or(printable(stderr), fmt.Sprint("the node's script ended with status ", status))}
 	switch {
 	case status == 20:
-		e.Reason = ReasonFileNotFound
+		e.Reason = fault.FileNotFound
 	case status == 21 || strings.Contains(stderr, "changed as we read it"):
-		e.Reason, e.Hint = ReasonFileChanged, "copy it on the node first, or try again when nothing writes to it"
+		e.Reason, e.Hint = fault.FileChanged, "copy it on the node first, or try again when nothing writes to it"
 	case status == 22:
-		e.Reason, e.Hint = ReasonChecksum, "nothing was replaced; try again"
+		e.Reason, e.Hint = fault.ChecksumMismatch, "nothing was replaced; try again"
 	case strings.Contains(strings.ToLower(stderr), "permission denied"):
 		e.Hint = "--user root reads and writes through sudo"
 	}
@@ -232,6 +233,6 @@ func (t *limitedText) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-func (j *Job) fail(reason session.Reason, format string, args ...any) *session.Error {
-	return &session.Error{Reason: reason, Target: j.Request.Target, Cause: fmt.Sprintf("%q: ", j.Path) + fmt.Sprintf(format, args...)}
+func (j *Job) fail(reason fault.Reason, format string, args ...any) *fault.Error {
+	return &fault.Error{Reason: reason, Target: j.Request.Target, Cause: fmt.Sprintf("%q: ", j.Path) + fmt.Sprintf(format, args...)}
 }

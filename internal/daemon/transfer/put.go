@@ -17,6 +17,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/ssmd/ssmd/internal/fault"
 	"github.com/ssmd/ssmd/session"
 )
 
@@ -24,6 +25,8 @@ const (
 	// Well inside the two minutes after which the node's guard removes a temporary file.
 	touchInterval  = 30 * time.Second
 	discardTimeout = 20 * time.Second
+	// A source that takes longer than this to fill a step has its destination checked meanwhile.
+	slowSource = 200 * time.Millisecond
 )
 
 // Upload is what to put.
@@ -48,9 +51,9 @@ type Upload struct {
 func (u *Upload) Validate() error {
 	switch {
 	case strings.ContainsAny(u.Name, "/\x00") || u.Name == ".." || u.Name == "." && !u.Tree:
-		return session.Invalid(fmt.Sprintf("%.60q is not a file's name", u.Name))
+		return fault.Invalid(fmt.Sprintf("%.60q is not a file's name", u.Name))
 	case u.Mode > 0o7777:
-		return session.Invalid(fmt.Sprintf("%o is not a mode", u.Mode))
+		return fault.Invalid(fmt.Sprintf("%o is not a mode", u.Mode))
 	}
 	return nil
 }
@@ -67,7 +70,7 @@ func (s *source) Read(p []byte) (int, error) {
 	n, err := s.upload.Data.Read(p)
 	s.hash.Write(p[:n])
 	if s.size += int64(n); errors.Is(err, io.EOF) && s.digest() != s.upload.Committed() {
-		err = s.job.fail(ReasonChecksum, "the data does not match its commit")
+		err = s.job.fail(fault.ChecksumMismatch, "the data does not match its commit")
 	}
 	return n, err
 }
@@ -106,7 +109,7 @@ func (j *Job) Put(ctx context.Context, u Upload) (Result, error) {
 		fmt.Sprintf("x_mode=%o", u.Mode), "x_force=" + flag(u.ForceMode),
 	}
 	src := &source{job: j, upload: &u, hash: sha256.New()}
-	head, err := io.ReadAll(io.LimitReader(src, stripeFrom))
+	head, err := j.readHead(ctx, src)
 	if err != nil {
 		return Result{}, err
 	}
@@ -130,6 +133,31 @@ func (j *Job) Put(ctx context.Context, u Upload) (Result, error) {
 	return result, err
 }
 
+// readHead reads as much as tells a small file from a large one.
+func (j *Job) readHead(ctx context.Context, src *source) ([]byte, error) {
+	var head []byte
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		head, err = io.ReadAll(io.LimitReader(src, stripeFrom))
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return head, err
+	case <-time.After(slowSource):
+	}
+	_, err := j.run(ctx, step{script: putCheck})
+	if j.scriptsLitter.Load() {
+		j.discard(ctx)
+	}
+	if err != nil {
+		return nil, err
+	}
+	err = <-done
+	return head, err
+}
+
 // putSmall takes one process, and for the smallest files one round trip.
 func (j *Job) putSmall(ctx context.Context, u *Upload, data []byte) (o offer, err error) {
 	s := step{script: putSmall, args: digestArgs(u.Expected), publishes: true}
@@ -149,7 +177,9 @@ func (j *Job) putSmall(ctx context.Context, u *Upload, data []byte) (o offer, er
 		}
 		return err
 	}
-	if _, err = j.run(ctx, s); err != nil && (j.onWindows.Load() || u.Tree && o.verdict == "send") { // it may have been killed before it cleaned up
+	_, err = j.run(ctx, s)
+	mayHaveLeftFiles := j.scriptsLitter.Load() || u.Tree && o.verdict == "send"
+	if err != nil && mayHaveLeftFiles {
 		j.discard(ctx)
 	}
 	return o, err
@@ -167,7 +197,7 @@ func (j *Job) putLarge(ctx context.Context, u *Upload, data io.Reader, src *sour
 		return o.read(stdout)
 	}})
 	defer func() {
-		if err != nil && (o.verdict == "send" || j.onWindows.Load()) {
+		if err != nil && (o.verdict == "send" || j.scriptsLitter.Load()) {
 			j.discard(ctx)
 		}
 	}()
@@ -262,7 +292,7 @@ func (j *Job) putDevice(ctx context.Context, u *Upload, data io.Reader, src *sou
 
 func (j *Job) verify(nodeSum string, digest Digest) error {
 	if strings.TrimSpace(nodeSum) != hex.EncodeToString(digest.SHA256[:]) {
-		return j.fail(ReasonChecksum, "the two ends have different SHA-256 sums")
+		return j.fail(fault.ChecksumMismatch, "the two ends have different SHA-256 sums")
 	}
 	return nil
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 
+	"github.com/ssmd/ssmd/internal/fault"
 	"github.com/ssmd/ssmd/session"
 )
 
@@ -46,13 +47,13 @@ func (b *Bucket) validate() error {
 	endpoint, err := url.Parse(b.EndpointURL)
 	switch {
 	case b.Name == "" || strings.ContainsFunc(b.Name+b.Region+b.SSEKeyID, func(r rune) bool { return r <= ' ' || r > '~' }) || strings.Contains(b.Name, "://"):
-		return session.Invalid(fmt.Sprintf("%.80q is not a bucket's name, or its region or key is not one word", b.Name))
+		return fault.Invalid(fmt.Sprintf("%.80q is not a bucket's name, or its region or key is not one word", b.Name))
 	case b.EndpointURL != "" && (err != nil || endpoint.Host == "" || endpoint.Scheme != "https" && endpoint.Scheme != "http"):
-		return session.Invalid(fmt.Sprintf("%.80q is not an endpoint's URL", b.EndpointURL))
+		return fault.Invalid(fmt.Sprintf("%.80q is not an endpoint's URL", b.EndpointURL))
 	case b.SSE != "" && b.SSE != "AES256" && b.SSE != "aws:kms":
-		return session.Invalid("server-side encryption must be AES256 or aws:kms")
+		return fault.Invalid("server-side encryption must be AES256 or aws:kms")
 	case b.SSEKeyID != "" && b.SSE != "aws:kms":
-		return session.Invalid("a KMS key for the bucket needs server-side encryption aws:kms")
+		return fault.Invalid("a KMS key for the bucket needs server-side encryption aws:kms")
 	}
 	return nil
 }
@@ -80,12 +81,12 @@ func (j *Job) presigner() *s3.PresignClient {
 func newKey() *string { return new("ssmd/" + strings.ToLower(rand.Text())) }
 
 func (j *Job) s3Error(action string, err error) error {
-	if e, ours := errors.AsType[*session.Error](err); ours {
+	if e, ours := errors.AsType[*fault.Error](err); ours {
 		return e
 	}
 	e := j.Request.Identity.Explain(action, "the bucket "+j.Bucket.Name, err)
-	if e.Cause = fmt.Sprintf("%q: %s", j.Path, e.Cause); e.Reason != session.AccessDenied {
-		e.Reason, e.Hint = ReasonS3, "check the bucket's name and region, or leave it out"
+	if e.Cause = fmt.Sprintf("%q: %s", j.Path, e.Cause); e.Reason != fault.AccessDenied {
+		e.Reason, e.Hint = fault.S3Failed, "check the bucket's name and region, or leave it out"
 	}
 	return e
 }
@@ -100,8 +101,8 @@ func (j *Job) curl(ctx context.Context, s step, request *v4.PresignedHTTPRequest
 		}
 	}
 	_, err := j.run(ctx, s)
-	if e, ok := errors.AsType[*session.Error](err); ok && (e.Reason == ReasonFileError || e.Reason == ReasonChecksum) { // curl's own status 22
-		e.Reason, e.Hint = ReasonS3, "check the bucket's region and policy, the node's disk, or leave the bucket out"
+	if e, ok := errors.AsType[*fault.Error](err); ok && (e.Reason == fault.FileError || e.Reason == fault.ChecksumMismatch) { // curl's own status 22
+		e.Reason, e.Hint = fault.S3Failed, "check the bucket's region and policy, the node's disk, or leave the bucket out"
 	}
 	return err
 }

@@ -20,6 +20,7 @@ type script string
 const (
 	putSmall    script = "place prepare receive publish"
 	putSmallTar script = "place prepare receive publish_tree"
+	putCheck    script = "place prepare"
 	putPrepare  script = "place prepare guard"
 	putRange    script = "place receive"
 	putTouch    script = "place touch"

@@ -1,4 +1,4 @@
-package cli
+package fleet
 
 import (
 	"encoding/json"
@@ -11,6 +11,9 @@ import (
 	"github.com/ssmd/ssmd/internal/nodeid"
 	"github.com/ssmd/ssmd/internal/textfile"
 )
+
+// maxTargets counts repeats too.
+const maxTargets = 5_000_000
 
 const onlyIDs = "give only ids, as `aws ssm describe-instance-information --query 'InstanceInformationList[].InstanceId'` prints them"
 
@@ -31,6 +34,9 @@ func readTargets(path string) ([]string, error) {
 }
 
 func parseTargets(path, text string) (targets []string, err error) {
+	if mayHoldMoreThan(text, maxTargets) {
+		return nil, fmt.Errorf("%s is over the limit of %d targets", path, maxTargets)
+	}
 	if start := strings.TrimSpace(text); strings.HasPrefix(start, "[") || strings.HasPrefix(start, "{") || json.Valid([]byte(start)) && start[0] == '"' {
 		if targets, err = parseJSONTargets(text); err != nil {
 			return nil, fmt.Errorf("%s: %w", path, err)
@@ -50,6 +56,18 @@ func parseTargets(path, text string) (targets []string, err error) {
 		return nil, fmt.Errorf("%s names no node", path)
 	}
 	return targets, nil
+}
+
+// mayHoldMoreThan counts words, which takes no memory.
+func mayHoldMoreThan(text string, limit int) bool {
+	words := 0
+	for range strings.FieldsFuncSeq(text, func(r rune) bool { return r <= ' ' || r == ',' || r == '[' || r == ']' }) {
+		words++
+		if words > limit {
+			return true
+		}
+	}
+	return false
 }
 
 // parseJSONTargets takes lists within lists, as a query over reservations gives.

@@ -1,47 +1,54 @@
-package cli
+package fleet
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
 	"strings"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/ssmd/ssmd/client"
 	"github.com/ssmd/ssmd/internal/nodeid"
 )
 
-// member is one node of a fleet.
-type member struct {
-	label  string // as the user first spelled it
-	target string // what to call it in a request
-	err    error  // why its name could not be resolved
+// Selection chooses nodes by their tags, or else by a file of them; "-" is stdin.
+type Selection struct {
+	Tags []string
+	File string
 }
 
-// members lists each chosen node once, so that nothing runs twice. method is the call that will follow.
-func (f *fleetOptions) members(ctx context.Context, c *client.Client, route client.Route, method string) ([]member, error) {
-	targets, err := f.targets(ctx, c, route)
+// Member is one node of a fleet.
+type Member struct {
+	// Label is the node as the user first spelled it, and Target what to call it in a request.
+	Label, Target string
+	// Err is why its name could not be resolved.
+	Err error
+}
+
+// Members lists each chosen node once, so that nothing runs twice. method is the call that will follow.
+func (s Selection) Members(ctx context.Context, c *client.Client, route client.Route, method string) ([]Member, error) {
+	targets, err := s.targets(ctx, c, route)
 	if err != nil {
 		return nil, err
 	}
-	var members []member
-	for _, target := range targets {
-		members = append(members, member{label: target, target: target})
+	members := make([]Member, len(targets))
+	for i, target := range targets {
+		members[i] = Member{Label: target, Target: target}
 	}
-	if members = distinct(members); len(members) > 1 {
-		f.resolveNames(ctx, c, route, method, members)
+	members = distinct(members)
+	if len(members) > 1 {
+		resolveNames(ctx, c, route, method, members)
 	}
 	return distinct(members), nil
 }
 
-func (f *fleetOptions) targets(ctx context.Context, c *client.Client, route client.Route) (targets []string, err error) {
-	if len(f.tags) == 0 {
-		return readTargets(f.file)
+func (s Selection) targets(ctx context.Context, c *client.Client, route client.Route) (targets []string, err error) {
+	if len(s.Tags) == 0 {
+		return readTargets(s.File)
 	}
-	found, err := c.Targets(ctx, route, client.TargetQuery{Tags: f.tags, SkipNameTags: true})
+	found, err := c.Targets(ctx, route, client.TargetQuery{Tags: s.Tags, SkipNameTags: true})
 	if err == nil && len(found) == 0 {
-		err = fmt.Errorf("no node matches --tag %s; `ssmd targets` lists the nodes", strings.Join(f.tags, " --tag "))
+		err = fmt.Errorf("no node matches --tag %s; `ssmd targets` lists the nodes", strings.Join(s.Tags, " --tag "))
 	}
 	for _, target := range found {
 		targets = append(targets, target.GetId())
@@ -50,29 +57,31 @@ func (f *fleetOptions) targets(ctx context.Context, c *client.Client, route clie
 	return targets, err
 }
 
-func (f *fleetOptions) resolveNames(ctx context.Context, c *client.Client, route client.Route, method string, members []member) {
+func resolveNames(ctx context.Context, c *client.Client, route client.Route, method string, members []Member) {
 	const atOnce = 8 // each is an AWS call
-	var lookups errgroup.Group
-	lookups.SetLimit(min(f.concurrency, atOnce))
+	var named []*Member
 	for i := range members {
-		m, route := &members[i], route
-		if route.Target = m.target; strings.HasPrefix(m.target, nodeid.NamePrefix) {
-			lookups.Go(func() error {
-				var id string
-				if id, m.err = c.Resolve(ctx, route, method); m.err == nil {
-					m.target = id
-				}
-				return nil
-			})
+		if strings.HasPrefix(members[i].Target, nodeid.NamePrefix) {
+			named = append(named, &members[i])
 		}
 	}
-	_ = lookups.Wait() // each member has its own error
+	FanOut[*Member, string]{
+		Concurrency: atOnce,
+		Work: func(m *Member) (string, error) {
+			route := route
+			route.Target = m.Target
+			return c.Resolve(ctx, route, method)
+		},
+		OnDone: func(m *Member, id string, err error) {
+			m.Target, m.Err = cmp.Or(id, m.Target), err
+		},
+	}.Run(ctx, named)
 }
 
-func distinct(members []member) []member {
+func distinct(members []Member) []Member {
 	seen := map[string]bool{}
-	return slices.DeleteFunc(members, func(m member) bool {
-		id, _ := nodeid.Parse(m.target)
+	return slices.DeleteFunc(members, func(m Member) bool {
+		id, _ := nodeid.Parse(m.Target)
 		repeated := seen[id]
 		seen[id] = true
 		return repeated

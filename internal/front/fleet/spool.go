@@ -1,7 +1,7 @@
-package cli
+package fleet
 
 import (
-	"errors"
+	"cmp"
 	"io"
 	"os"
 	"sync"
@@ -9,58 +9,73 @@ import (
 	"github.com/ssmd/ssmd/internal/front/localfs"
 )
 
-// spool lets many readers have one stream, each from its start and at its own
+// Spool lets many readers have one stream, each from its start and at its own
 // pace. It reads on only as the foremost asks, into a file without a name.
-type spool struct {
+type Spool struct {
 	source io.Reader
 	file   *os.File
 
-	reading sync.Mutex
-	size    int64
-	err     error
+	mu        sync.Mutex
+	changed   sync.Cond
+	extending bool // a reader is waiting on the source, without the lock
+	size      int64
+	err       error
 }
 
-func newSpool(source io.Reader) (*spool, error) {
+// NewSpool reads nothing yet.
+func NewSpool(source io.Reader) (*Spool, error) {
 	file, err := localfs.Nameless(os.TempDir())
-	return &spool{source: source, file: file}, err
+	s := &Spool{source: source, file: file}
+	s.changed.L = &s.mu
+	return s, err
 }
+
+// NewReader returns the stream from its start.
+func (s *Spool) NewReader() io.Reader { return &spoolReader{spool: s} }
 
 type spoolReader struct {
-	*spool
+	spool  *Spool
 	offset int64
 }
 
-func (s *spool) reader() io.Reader { return &spoolReader{spool: s} }
-
 func (r *spoolReader) Read(p []byte) (int, error) {
-	for {
-		n, err := r.file.ReadAt(p, r.offset)
-		if r.offset += int64(n); n > 0 {
-			return n, nil
-		}
-		if errors.Is(err, io.EOF) {
-			err = r.extend(r.offset, p)
-		}
-		if err != nil {
-			return 0, err
-		}
+	if len(p) == 0 {
+		return 0, nil
 	}
+	available, err := r.spool.await(r.offset, p)
+	if err != nil {
+		return 0, err
+	}
+	n, err := r.spool.file.ReadAt(p[:min(int64(len(p)), available)], r.offset)
+	r.offset += int64(n)
+	return n, err
 }
 
-// extend makes the file longer than offset, unless the source has ended.
-func (s *spool) extend(offset int64, scratch []byte) error {
-	s.reading.Lock()
-	defer s.reading.Unlock()
-	for s.size <= offset && s.err == nil {
-		var n int
-		n, s.err = s.source.Read(scratch)
-		n, err := s.file.Write(scratch[:n])
-		if s.size += int64(n); err != nil {
-			s.err = err
+// await returns how many bytes the file has beyond offset, once it has any.
+func (s *Spool) await(offset int64, scratch []byte) (int64, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for s.size <= offset {
+		switch {
+		case s.err != nil:
+			return 0, s.err
+		case s.extending:
+			s.changed.Wait()
+		default:
+			s.extend(scratch)
 		}
 	}
-	if s.size > offset {
-		return nil
-	}
-	return s.err
+	return s.size - offset, nil
+}
+
+func (s *Spool) extend(scratch []byte) {
+	s.extending = true
+	s.mu.Unlock()
+	n, err := s.source.Read(scratch)
+	n, writeErr := s.file.Write(scratch[:n])
+	s.mu.Lock()
+	s.extending = false
+	s.size += int64(n)
+	s.err = cmp.Or(writeErr, err)
+	s.changed.Broadcast()
 }

@@ -279,7 +279,9 @@ type Session struct {
 	Reused    bool                 `protobuf:"varint,18,opt,name=reused,proto3" json:"reused,omitempty"`
 	RoundTrip *durationpb.Duration `protobuf:"bytes,19,opt,name=round_trip,json=roundTrip,proto3" json:"round_trip,omitempty"`
 	// The PRE states that it has passed.
-	Steps         []*Step `protobuf:"bytes,20,rep,name=steps,proto3" json:"steps,omitempty"`
+	Steps []*Step `protobuf:"bytes,20,rep,name=steps,proto3" json:"steps,omitempty"`
+	// Something that the session's users should be told.
+	Warning       string `protobuf:"bytes,21,opt,name=warning,proto3" json:"warning,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -452,6 +454,13 @@ func (x *Session) GetSteps() []*Step {
 		return x.Steps
 	}
 	return nil
+}
+
+func (x *Session) GetWarning() string {
+	if x != nil {
+		return x.Warning
+	}
+	return ""
 }
 
 // Step is the time that a session spent in one state.
@@ -631,7 +640,7 @@ const file_ssmd_v1_common_proto_rawDesc = "" +
 	"\x06reason\x18\x04 \x01(\tR\x06reason\x12'\n" +
 	"\x06runner\x18\x05 \x01(\x0e2\x0f.ssmd.v1.RunnerR\x06runner\x12B\n" +
 	"\x0fconnect_timeout\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\x0econnectTimeout\x12-\n" +
-	"\x04wait\x18\a \x01(\v2\x19.google.protobuf.DurationR\x04wait\"\xc5\x04\n" +
+	"\x04wait\x18\a \x01(\v2\x19.google.protobuf.DurationR\x04wait\"\xdf\x04\n" +
 	"\aSession\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06target\x18\x02 \x01(\tR\x06target\x12\x16\n" +
@@ -654,7 +663,8 @@ const file_ssmd_v1_common_proto_rawDesc = "" +
 	"\x06reused\x18\x12 \x01(\bR\x06reused\x128\n" +
 	"\n" +
 	"round_trip\x18\x13 \x01(\v2\x19.google.protobuf.DurationR\troundTrip\x12#\n" +
-	"\x05steps\x18\x14 \x03(\v2\r.ssmd.v1.StepR\x05steps\"M\n" +
+	"\x05steps\x18\x14 \x03(\v2\r.ssmd.v1.StepR\x05steps\x12\x18\n" +
+	"\awarning\x18\x15 \x01(\tR\awarning\"M\n" +
 	"\x04Step\x12\x14\n" +
 	"\x05state\x18\x01 \x01(\tR\x05state\x12/\n" +
 	"\x05spent\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x05spent\"\xda\x01\n" +

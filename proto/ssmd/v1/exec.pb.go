@@ -267,6 +267,7 @@ type ExecRequest struct {
 	//	*ExecRequest_CloseStdin
 	//	*ExecRequest_Signal
 	//	*ExecRequest_Resize
+	//	*ExecRequest_OutputTaken
 	Message       isExecRequest_Message `protobuf_oneof:"message"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -354,6 +355,15 @@ func (x *ExecRequest) GetResize() *TerminalSize {
 	return nil
 }
 
+func (x *ExecRequest) GetOutputTaken() uint64 {
+	if x != nil {
+		if x, ok := x.Message.(*ExecRequest_OutputTaken); ok {
+			return x.OutputTaken
+		}
+	}
+	return 0
+}
+
 type isExecRequest_Message interface {
 	isExecRequest_Message()
 }
@@ -381,6 +391,11 @@ type ExecRequest_Resize struct {
 	Resize *TerminalSize `protobuf:"bytes,5,opt,name=resize,proto3,oneof"`
 }
 
+type ExecRequest_OutputTaken struct {
+	// With output_window: the bytes of stdout and stderr that the client has passed on so far.
+	OutputTaken uint64 `protobuf:"varint,6,opt,name=output_taken,json=outputTaken,proto3,oneof"`
+}
+
 func (*ExecRequest_Start) isExecRequest_Message() {}
 
 func (*ExecRequest_Stdin) isExecRequest_Message() {}
@@ -390,6 +405,8 @@ func (*ExecRequest_CloseStdin) isExecRequest_Message() {}
 func (*ExecRequest_Signal) isExecRequest_Message() {}
 
 func (*ExecRequest_Resize) isExecRequest_Message() {}
+
+func (*ExecRequest_OutputTaken) isExecRequest_Message() {}
 
 type ExecStart struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -404,7 +421,11 @@ type ExecStart struct {
 	ReportStdin bool `protobuf:"varint,5,opt,name=report_stdin,json=reportStdin,proto3" json:"report_stdin,omitempty"`
 	// For much data: first test whether the session passes binary, which saves a
 	// quarter of the bytes. It costs one round trip, once for each session.
-	Dense         bool `protobuf:"varint,6,opt,name=dense,proto3" json:"dense,omitempty"`
+	Dense bool `protobuf:"varint,6,opt,name=dense,proto3" json:"dense,omitempty"`
+	// If set, the daemon sends no more output while this many bytes are beyond
+	// output_taken. The client can then always receive, and so a slow reader of
+	// output never holds up stdin_taken. Closing the request stream lifts it.
+	OutputWindow  uint32 `protobuf:"varint,7,opt,name=output_window,json=outputWindow,proto3" json:"output_window,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -479,6 +500,13 @@ func (x *ExecStart) GetDense() bool {
 		return x.Dense
 	}
 	return false
+}
+
+func (x *ExecStart) GetOutputWindow() uint32 {
+	if x != nil {
+		return x.OutputWindow
+	}
+	return 0
 }
 
 type ExecResponse struct {
@@ -790,22 +818,24 @@ const file_ssmd_v1_exec_proto_rawDesc = "" +
 	"\x06signal\x18\x02 \x01(\rR\x06signal\"6\n" +
 	"\fTerminalSize\x12\x12\n" +
 	"\x04rows\x18\x01 \x01(\rR\x04rows\x12\x12\n" +
-	"\x04cols\x18\x02 \x01(\rR\x04cols\"\xcf\x01\n" +
+	"\x04cols\x18\x02 \x01(\rR\x04cols\"\xf4\x01\n" +
 	"\vExecRequest\x12*\n" +
 	"\x05start\x18\x01 \x01(\v2\x12.ssmd.v1.ExecStartH\x00R\x05start\x12\x1b\n" +
 	"\x05stdin\x18\x02 \x01(\fB\x03\x80\x01\x01H\x00R\x05stdin\x12!\n" +
 	"\vclose_stdin\x18\x03 \x01(\bH\x00R\n" +
 	"closeStdin\x12\x18\n" +
 	"\x06signal\x18\x04 \x01(\tH\x00R\x06signal\x12/\n" +
-	"\x06resize\x18\x05 \x01(\v2\x15.ssmd.v1.TerminalSizeH\x00R\x06resizeB\t\n" +
-	"\amessage\"\xe4\x01\n" +
+	"\x06resize\x18\x05 \x01(\v2\x15.ssmd.v1.TerminalSizeH\x00R\x06resize\x12#\n" +
+	"\foutput_taken\x18\x06 \x01(\x04H\x00R\voutputTakenB\t\n" +
+	"\amessage\"\x89\x02\n" +
 	"\tExecStart\x12$\n" +
 	"\x05route\x18\x01 \x01(\v2\x0e.ssmd.v1.RouteR\x05route\x12*\n" +
 	"\acommand\x18\x02 \x01(\v2\x10.ssmd.v1.CommandR\acommand\x12\x19\n" +
 	"\bno_stdin\x18\x03 \x01(\bR\anoStdin\x121\n" +
 	"\bterminal\x18\x04 \x01(\v2\x15.ssmd.v1.TerminalSizeR\bterminal\x12!\n" +
 	"\freport_stdin\x18\x05 \x01(\bR\vreportStdin\x12\x14\n" +
-	"\x05dense\x18\x06 \x01(\bR\x05dense\"\xcd\x01\n" +
+	"\x05dense\x18\x06 \x01(\bR\x05dense\x12#\n" +
+	"\routput_window\x18\a \x01(\rR\foutputWindow\"\xcd\x01\n" +
 	"\fExecResponse\x12,\n" +
 	"\astarted\x18\x01 \x01(\v2\x10.ssmd.v1.SessionH\x00R\astarted\x12\x1d\n" +
 	"\x06stdout\x18\x02 \x01(\fB\x03\x80\x01\x01H\x00R\x06stdout\x12\x1d\n" +
@@ -888,6 +918,7 @@ func file_ssmd_v1_exec_proto_init() {
 		(*ExecRequest_CloseStdin)(nil),
 		(*ExecRequest_Signal)(nil),
 		(*ExecRequest_Resize)(nil),
+		(*ExecRequest_OutputTaken)(nil),
 	}
 	file_ssmd_v1_exec_proto_msgTypes[5].OneofWrappers = []any{
 		(*ExecResponse_Started)(nil),

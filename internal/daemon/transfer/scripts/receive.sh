@@ -5,7 +5,7 @@
 read -r packed || exit
 write() {
 	said=$(dd of="$temp" bs=65536 seek="${x_block:-0}" conv=notrunc,fsync 2>&1) && return
-	said=${said%%[0-9]+[0-9] records*}
+	said=$(printf '%s\n' "$said" | sed '/^[0-9]*+[0-9]* records in/,$d')
 	fail "${said##*: }"
 }
 if [ "$packed" = gzip ]; then gzip -dc | write; else write; fi || exit

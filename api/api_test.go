@@ -1,0 +1,108 @@
+package api
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"testing"
+	"testing/synctest"
+
+	"google.golang.org/genproto/googleapis/rpc/errdetails"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/ssmd/ssmd/internal/daemon/broker"
+	"github.com/ssmd/ssmd/internal/fault"
+	ssmdv1 "github.com/ssmd/ssmd/proto/ssmd/v1"
+)
+
+func TestEveryReasonBecomesAStatusWithDetails(t *testing.T) {
+	for _, reason := range fault.Reasons() {
+		for _, started := range []bool{false, true} {
+			got := status.Convert(toStatus(&fault.Error{Reason: reason, MayHaveStarted: started, Cause: "not UTF-8: \xff"}))
+			details := got.Details()
+			failure, info := details[0].(*ssmdv1.Failure), details[1].(*errdetails.ErrorInfo)
+			if got.Code() != reason.Code(started) || failure.GetMayHaveStarted() != started || info.GetReason() != string(reason) {
+				t.Errorf("%s became %v with %v", reason, got, details)
+			}
+			if invitesRetry := len(details) == 3; invitesRetry != (got.Code() == codes.ResourceExhausted) {
+				t.Errorf("%s has the details %v", reason, details)
+			}
+		}
+	}
+}
+
+func TestTransportErrorsMayHaveStarted(t *testing.T) {
+	for code, want := range map[codes.Code]fault.Reason{
+		codes.Canceled: fault.Cancelled, codes.Unavailable: fault.Cancelled, codes.DeadlineExceeded: fault.Timeout,
+		codes.ResourceExhausted: fault.InvalidArgument, codes.Unknown: fault.Internal,
+	} {
+		if e := fault.From(fromTransport(status.Error(code, "why"))); e.Reason != want || !e.MayHaveStarted {
+			t.Errorf("%v became %v", code, e)
+		}
+	}
+}
+
+func TestOutputIsCutCopiedAndCounted(t *testing.T) {
+	var call broker.Call
+	var messages [][]byte
+	data := make([]byte, 2*maxOutputMessage+1)
+	n, err := outputWriter(&call, func(message []byte) error {
+		messages = append(messages, message)
+		return nil
+	}).Write(data)
+	data[0] = 1
+	if n != len(data) || err != nil || len(messages) != 3 || messages[0][0] != 0 || call.BytesOut.Load() != int64(n) {
+		t.Errorf("%d bytes in %d messages, %d counted; %v", n, len(messages), call.BytesOut.Load(), err)
+	}
+}
+
+func TestOutputWaitsForCreditOrACancel(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithCancel(t.Context())
+		credit, done := newOutputCredit(100), make(chan error)
+		go func() {
+			var err error
+			for err == nil {
+				err = credit.spend(ctx, 30)
+			}
+			done <- err
+		}()
+		synctest.Wait()
+		credit.setTaken(60)
+		synctest.Wait()
+		cancel()
+		if err := <-done; credit.sent != 180 || !errors.Is(err, context.Canceled) {
+			t.Errorf("%d bytes were sent; %v", credit.sent, err)
+		}
+	})
+}
+
+func TestStdinQueueIsBoundedAndEndsOnlyAtEOF(t *testing.T) {
+	for _, eof := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			queue := newStdinQueue()
+			go func() {
+				for range 100 {
+					queue.add(make([]byte, stdinAhead/2))
+				}
+			}()
+			synctest.Wait()
+			queue.close(eof)
+			pieces := 0
+			piece, ended := queue.next()
+			for ; piece != nil; piece, ended = queue.next() {
+				pieces++
+			}
+			if got, want := fmt.Sprint(pieces, ended), fmt.Sprint(3, eof); got != want {
+				t.Errorf("got %s, want %s", got, want)
+			}
+		})
+	}
+}
+
+func TestOnlyKnownRunnersPass(t *testing.T) {
+	if _, err := fromRoute(&ssmdv1.Route{Runner: 99}); !fault.Is(err, fault.InvalidArgument) {
+		t.Errorf("got %v", err)
+	}
+}

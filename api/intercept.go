@@ -1,0 +1,80 @@
+package api
+
+import (
+	"context"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/peer"
+
+	"github.com/ssmd/ssmd/internal/daemon/broker"
+	ssmdv1 "github.com/ssmd/ssmd/proto/ssmd/v1"
+)
+
+type callKey struct{}
+
+func callOf(ctx context.Context) *broker.Call { return ctx.Value(callKey{}).(*broker.Call) }
+
+func (s *Server) interceptUnary(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (response any, err error) {
+	err = s.intercept(ctx, info.FullMethod, request, func(ctx context.Context) (err error) {
+		response, err = handler(ctx, request)
+		return err
+	})
+	return response, err
+}
+
+type streamWithContext struct {
+	grpc.ServerStream
+	ctx context.Context
+}
+
+func (s streamWithContext) Context() context.Context { return s.ctx }
+
+func (s *Server) interceptStream(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+	return s.intercept(stream.Context(), info.FullMethod, nil, func(ctx context.Context) error {
+		return handler(server, streamWithContext{stream, ctx})
+	})
+}
+
+// intercept lets no call but a health check past the broker.
+func (s *Server) intercept(ctx context.Context, fullMethod string, request any, handle func(context.Context) error) error {
+	if strings.HasPrefix(fullMethod, "/grpc.health.v1.") {
+		return handle(ctx)
+	}
+	envelope := newEnvelope(ctx, path.Base(fullMethod), request)
+	if strings.HasPrefix(fullMethod, "/grpc.reflection.") {
+		if failure := s.broker.Authenticate(ctx, envelope); failure != nil {
+			return toStatus(failure)
+		}
+		return handle(ctx)
+	}
+	admitted := false
+	failure := s.broker.Serve(ctx, envelope, func(call *broker.Call) error {
+		admitted = true
+		s.active.Add(1)
+		return fromTransport(handle(context.WithValue(ctx, callKey{}, call)))
+	})
+	if admitted {
+		s.lastCall.Store(new(time.Now()))
+		s.active.Add(-1)
+	}
+	if failure != nil {
+		return toStatus(failure)
+	}
+	return nil
+}
+
+func newEnvelope(ctx context.Context, method string, request any) broker.Envelope {
+	envelope := broker.Envelope{Method: method, JudgedAs: method}
+	resolve, isResolve := request.(*ssmdv1.ResolveTargetRequest)
+	if isResolve && slices.Contains(routedMethods, resolve.GetMethod()) {
+		envelope.JudgedAs = resolve.GetMethod()
+	}
+	if client, ok := peer.FromContext(ctx); ok && client.Addr.Network() != "unix" {
+		envelope.Peer = client.Addr.String()
+	}
+	return envelope
+}

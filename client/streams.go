@@ -1,0 +1,198 @@
+package client
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"sync"
+
+	ssmdv1 "github.com/ssmd/ssmd/proto/ssmd/v1"
+)
+
+const (
+	// stdinAhead stays within what the daemon holds, so a signal is never stuck behind data.
+	stdinAhead = 512<<10 - chunkSize
+	// outputWindow is how much output the daemon may send ahead of Stdout and Stderr.
+	outputWindow = 512 << 10
+)
+
+// startStreams gives stdin, the daemon's messages and the output a goroutine each, so that none waits for another.
+func (c *Cmd) startStreams() {
+	c.progress = make(chan struct{}, 1)
+	c.received = newOutputQueue()
+	c.delivered = make(chan struct{})
+	c.startDelivery = sync.OnceFunc(func() { go c.deliver() })
+	context.AfterFunc(c.ctx, c.received.stopWaiting)
+	go c.receive()
+	if c.Stdin != nil {
+		go c.copyStdin()
+	}
+	if c.Stdout != nil || c.Stderr != nil {
+		c.startDelivery()
+	}
+}
+
+func (c *Cmd) copyStdin() {
+	buffer := make([]byte, chunkSize)
+	var sent uint64
+	for c.awaitStdinCredit(sent) {
+		n, err := c.Stdin.Read(buffer)
+		sent += uint64(n)
+		if n > 0 && c.send(&ssmdv1.ExecRequest{Message: &ssmdv1.ExecRequest_Stdin{Stdin: bytes.Clone(buffer[:n])}}) != nil {
+			return
+		}
+		if errors.Is(err, io.EOF) {
+			_ = c.send(&ssmdv1.ExecRequest{Message: &ssmdv1.ExecRequest_CloseStdin{CloseStdin: true}})
+			return
+		}
+		if err != nil { // the command must not take half of its input for the whole
+			c.cancel(localError("reading stdin", err))
+			return
+		}
+	}
+}
+
+func (c *Cmd) awaitStdinCredit(sent uint64) bool {
+	for sent-c.stdinTaken.Load() > stdinAhead {
+		select {
+		case <-c.progress:
+		case <-c.ctx.Done():
+			return false
+		}
+	}
+	return true
+}
+
+func (c *Cmd) receive() {
+	for {
+		response, err := c.stream.Recv()
+		if err != nil {
+			c.received.end(c.client.failure(c.ctx, err, c.Route.Target, true))
+			return
+		}
+		switch message := response.GetMessage().(type) {
+		case *ssmdv1.ExecResponse_Stdout:
+			c.received.add(output{data: message.Stdout})
+		case *ssmdv1.ExecResponse_Stderr:
+			c.received.add(output{data: message.Stderr, isStderr: true})
+		case *ssmdv1.ExecResponse_StdinTaken:
+			c.stdinTaken.Store(message.StdinTaken)
+			select {
+			case c.progress <- struct{}{}:
+			default:
+			}
+		case *ssmdv1.ExecResponse_Exit:
+			c.received.end(exitError(message.Exit))
+			return
+		}
+	}
+}
+
+func exitError(exit *ssmdv1.Exit) error {
+	if exit.GetStatus() == 0 {
+		return nil
+	}
+	return &ExitError{Status: exit.GetStatus(), Signal: int(exit.GetSignal())}
+}
+
+func (c *Cmd) deliver() {
+	defer close(c.delivered)
+	defer c.cancel(nil)
+	var taken, reported uint64
+	for {
+		next, more := c.received.next()
+		if !more {
+			c.result = c.received.result
+			return
+		}
+		if err := write(c.writerOf(next), next.data); err != nil {
+			c.cancel(localError("writing the output", err))
+			c.result = c.client.failure(c.ctx, err, c.Route.Target, true)
+			return
+		}
+		taken += uint64(len(next.data))
+		if taken-reported >= outputWindow/4 {
+			reported = taken
+			_ = c.send(&ssmdv1.ExecRequest{Message: &ssmdv1.ExecRequest_OutputTaken{OutputTaken: taken}}) // its failure shows in Recv
+		}
+	}
+}
+
+func (c *Cmd) writerOf(o output) io.Writer {
+	if o.isStderr {
+		return c.Stderr
+	}
+	return c.Stdout
+}
+
+func write(w io.Writer, data []byte) (err error) {
+	if w != nil {
+		_, err = w.Write(data)
+	}
+	return err
+}
+
+type output struct {
+	data     []byte
+	isStderr bool
+}
+
+// outputQueue fills only with a daemon of an earlier release, which knows no window.
+type outputQueue struct {
+	mu        sync.Mutex
+	changed   sync.Cond
+	pieces    []output
+	size      int
+	cancelled bool // so only what gRPC holds can still come
+	ended     bool
+	result    error
+}
+
+func newOutputQueue() *outputQueue {
+	q := &outputQueue{}
+	q.changed.L = &q.mu
+	return q
+}
+
+func (q *outputQueue) add(o output) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for q.size > 2*outputWindow && !q.cancelled {
+		q.changed.Wait()
+	}
+	q.pieces = append(q.pieces, o)
+	q.size += len(o.data)
+	q.changed.Broadcast()
+}
+
+func (q *outputQueue) stopWaiting() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.cancelled = true
+	q.changed.Broadcast()
+}
+
+func (q *outputQueue) end(result error) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.ended, q.result = true, result
+	q.changed.Broadcast()
+}
+
+func (q *outputQueue) next() (_ output, more bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for len(q.pieces) == 0 && !q.ended {
+		q.changed.Wait()
+	}
+	if len(q.pieces) == 0 {
+		return output{}, false
+	}
+	first := q.pieces[0]
+	q.pieces[0] = output{}
+	q.pieces = q.pieces[1:]
+	q.size -= len(first.data)
+	q.changed.Broadcast()
+	return first, true
+}

@@ -1,0 +1,114 @@
+package cli
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/base64"
+	"errors"
+	"io"
+	"os"
+	"unicode/utf8"
+
+	"github.com/ssmd/ssmd/internal/front/localfs"
+)
+
+// maxInMemory is how much of a stream --json holds before it uses a temporary file.
+const maxInMemory = 256 << 10
+
+// capturedOutput is a command's two streams, for --json.
+type capturedOutput struct{ stdout, stderr capture }
+
+type capture struct {
+	file     *os.File // has the start of a long stream
+	fileSize int64
+	tail     bytes.Buffer
+}
+
+func (c *capture) Write(data []byte) (_ int, err error) {
+	c.tail.Write(data)
+	if c.tail.Len() <= maxInMemory {
+		return len(data), nil
+	}
+	if c.file == nil {
+		c.file, err = localfs.Nameless(os.TempDir())
+		if err != nil {
+			return 0, err
+		}
+	}
+	n, err := c.tail.WriteTo(c.file)
+	c.fileSize += n
+	return len(data), err
+}
+
+func (c *capture) reader() io.Reader {
+	return io.MultiReader(io.NewSectionReader(c.file, 0, c.fileSize), bytes.NewReader(c.tail.Bytes()))
+}
+
+// eachPiece cuts the stream only between characters.
+func (c *capture) eachPiece(visit func([]byte) error) error {
+	pieces := bufio.NewScanner(c.reader())
+	pieces.Split(func(data []byte, atEOF bool) (int, []byte, error) {
+		end := len(data)
+		for start := end - 1; !atEOF && start >= max(0, len(data)-utf8.UTFMax); start-- {
+			if utf8.RuneStart(data[start]) && !utf8.FullRune(data[start:]) {
+				end = start
+			}
+		}
+		if end == 0 {
+			return 0, nil, nil
+		}
+		return end, data[:end], nil
+	})
+	for pieces.Scan() {
+		if err := visit(pieces.Bytes()); err != nil {
+			return err
+		}
+	}
+	return pieces.Err()
+}
+
+func (c *capture) isText() bool {
+	return nil == c.eachPiece(func(piece []byte) error {
+		if !utf8.Valid(piece) {
+			return errors.New("not UTF-8")
+		}
+		return nil
+	})
+}
+
+// printField prints the stream as text, or in base64 if it is not UTF-8. w keeps any error of its own.
+func (c *capture) printField(w *bufio.Writer, name string) error {
+	defer c.file.Close()
+	defer w.WriteString(`"`) //nolint:errcheck // see above
+	if !c.isText() {
+		_, _ = w.WriteString(`,"` + name + `_base64":"`)
+		encoder := base64.NewEncoder(base64.StdEncoding, w)
+		_, err := io.Copy(encoder, c.reader())
+		return errors.Join(err, encoder.Close())
+	}
+	_, _ = w.WriteString(`,"` + name + `":"`)
+	var quoted bytes.Buffer
+	return c.eachPiece(func(piece []byte) error {
+		quoted.Reset()
+		if err := printJSON(&quoted, string(piece)); err != nil {
+			return err
+		}
+		_, err := w.Write(quoted.Bytes()[len(`"`) : quoted.Len()-len("\"\n")])
+		return err
+	})
+}
+
+// printer adds the streams to a result, and never holds them whole.
+func (o *capturedOutput) printer(result execResult) jsonResult {
+	return func(out io.Writer) error {
+		var start bytes.Buffer
+		if err := printJSON(&start, result); err != nil {
+			return err
+		}
+		w := bufio.NewWriterSize(out, 64<<10)
+		_, _ = w.Write(bytes.TrimSuffix(start.Bytes(), []byte("}\n")))
+		err := errors.Join(o.stdout.printField(w, "stdout"), o.stderr.printField(w, "stderr"))
+		_, _ = w.WriteString("}\n")
+		return errors.Join(err, w.Flush())
+	}
+}

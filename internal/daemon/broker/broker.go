@@ -1,0 +1,85 @@
+// Package broker stands between every call and the pool. It decides who calls,
+// as which identity, to which node and whether the policy allows that, and keeps
+// the audit record. A Call is the only way past it.
+package broker
+
+import (
+	"context"
+	"crypto/rand"
+	"strings"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/ssmd/ssmd/internal/daemon/access"
+	"github.com/ssmd/ssmd/internal/daemon/audit"
+	"github.com/ssmd/ssmd/internal/daemon/identity"
+	"github.com/ssmd/ssmd/internal/daemon/targets"
+	"github.com/ssmd/ssmd/internal/fault"
+	"github.com/ssmd/ssmd/session"
+)
+
+// Config is what a Broker is made of. Only Audit and OnResult may be left out.
+type Config struct {
+	Pool    *session.Pool
+	Resolve func(context.Context, identity.Selector) (*session.Identity, error)
+	Callers *access.Callers
+	Audit   *audit.Log
+	Log     *zap.Logger
+	// OnResult is told how each call ended: "OK" or an error's reason.
+	OnResult func(method, result string, spent time.Duration)
+}
+
+// Broker is safe for concurrent use.
+type Broker struct {
+	config Config
+	finder targets.Finder
+}
+
+// New makes no call.
+func New(config Config) *Broker { return &Broker{config: config} }
+
+// Envelope is what is known of a call before its request is read.
+type Envelope struct {
+	Method string
+	// JudgedAs is the method that the policy must allow.
+	JudgedAs string
+	// Peer is empty for a Unix socket.
+	Peer string
+}
+
+// Serve runs handle for a known caller that has a rule for the method and is
+// under its limit, and records the result.
+func (b *Broker) Serve(ctx context.Context, envelope Envelope, handle func(*Call) error) *fault.Error {
+	c := b.newCall(envelope)
+	if err := c.admit(ctx); err != nil {
+		return c.finish(err)
+	}
+	defer c.FreeSlot()
+	return c.finish(handle(c))
+}
+
+// Authenticate is for calls that reveal nothing of any node, and so need no rule.
+func (b *Broker) Authenticate(ctx context.Context, envelope Envelope) *fault.Error {
+	c := b.newCall(envelope)
+	if err := c.authenticate(ctx); err != nil {
+		return c.finish(err)
+	}
+	return nil
+}
+
+// RecordRefusal is for a connection that was turned away before any call.
+func (b *Broker) RecordRefusal(peer string, err error) {
+	b.record("denied", audit.Entry{Peer: peer, Result: string(fault.Unauthenticated), Detail: err.Error()})
+}
+
+func (b *Broker) newCall(envelope Envelope) *Call {
+	entry := audit.Entry{Operation: strings.ToLower(rand.Text()[:16]), Method: envelope.Method, Peer: envelope.Peer}
+	return &Call{broker: b, began: time.Now(), judgedAs: envelope.JudgedAs, entry: entry}
+}
+
+func (b *Broker) record(event string, entry audit.Entry) {
+	if err := b.config.Audit.Write(event, entry); err != nil {
+		b.config.Log.Error("the audit log cannot be written", zap.Error(err))
+	}
+}

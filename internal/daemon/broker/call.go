@@ -1,0 +1,100 @@
+package broker
+
+import (
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/ssmd/ssmd/internal/daemon/access"
+	"github.com/ssmd/ssmd/internal/daemon/audit"
+	"github.com/ssmd/ssmd/internal/fault"
+	"github.com/ssmd/ssmd/session"
+)
+
+// Call is one request, from authentication to its last audit line.
+type Call struct {
+	// These count the caller's data, for the audit record.
+	BytesIn, BytesOut atomic.Int64
+
+	broker   *Broker
+	caller   *access.Caller
+	began    time.Time
+	judgedAs string
+	freeSlot sync.Once
+
+	mu       sync.Mutex // guards the entry while sessions are added to it
+	entry    audit.Entry
+	recorded bool // the start line has been written
+}
+
+// FreeSlot stops counting the call against its caller's limit. A stream calls it
+// before its last message, on which the caller may send the next request.
+func (c *Call) FreeSlot() { c.freeSlot.Do(c.caller.Leave) }
+
+// RecordExit adds a command's status to the audit record.
+func (c *Call) RecordExit(exit session.Exit) { c.entry.Status = &exit.Status }
+
+// recordSession writes the start line before anything is sent. What cannot be recorded is not done.
+func (c *Call) recordSession(info session.Info) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !slices.Contains(c.entry.Sessions, info.ID) {
+		c.entry.Sessions = append(c.entry.Sessions, info.ID)
+	}
+	return c.recordStart()
+}
+
+func (c *Call) recordStart() error {
+	if c.recorded {
+		return nil
+	}
+	if err := c.broker.config.Audit.Write("start", c.entry); err != nil {
+		return &fault.Error{
+			Reason: fault.AuditFailed,
+			Cause:  "the audit log cannot be written: " + err.Error(),
+			Hint:   "check the daemon's disk, or whatever reads its stdout",
+		}
+	}
+	c.recorded = true
+	return nil
+}
+
+// finish records the result, and returns its classified form.
+func (c *Call) finish(err error) (failure *fault.Error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if err != nil {
+		failure = session.AsError(err)
+		if failure.Target == "" && session.ValidateTarget(c.entry.Target) == nil {
+			failure.Target = c.entry.Target
+		}
+	}
+	event := "denied"
+	if !fault.Is(err, fault.Unauthenticated, fault.PolicyDenied, fault.CallerLimit) {
+		event = "end"
+		_ = c.recordStart() // its failure shows with the next line's
+	}
+	entry := c.finalEntry(failure)
+	c.broker.record(event, entry)
+	if onResult := c.broker.config.OnResult; onResult != nil {
+		onResult(entry.Method, entry.Result, time.Since(c.began))
+	}
+	return failure
+}
+
+func (c *Call) finalEntry(failure *fault.Error) audit.Entry {
+	entry := c.entry
+	entry.Result = "OK"
+	entry.Seconds = time.Since(c.began).Seconds()
+	entry.BytesIn, entry.BytesOut = c.BytesIn.Load(), c.BytesOut.Load()
+	if failure == nil {
+		return entry
+	}
+	entry.Result = string(failure.Reason)
+	entry.MayHaveStarted = failure.MayHaveStarted
+	if failure.Reason != fault.InvalidArgument { // whose cause may quote a variable's value
+		entry.Detail = failure.Cause
+	}
+	return entry
+}

@@ -1,0 +1,70 @@
+package broker
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/ssmd/ssmd/internal/daemon/access"
+	"github.com/ssmd/ssmd/internal/daemon/transfer"
+	"github.com/ssmd/ssmd/session"
+)
+
+// Options are those of a session.Request that no policy is about.
+type Options struct {
+	Timeout        time.Duration
+	NoStdin, Dense bool
+}
+
+// Start sends a command.
+func (c *Call) Start(ctx context.Context, route Route, command session.Command, options Options) (*session.Process, error) {
+	if err := session.ValidateCommand(command); err != nil {
+		return nil, err
+	}
+	c.entry.Command = commandText(command)
+	request, err := c.authorize(ctx, route, access.Request{User: &command.User})
+	if err != nil {
+		return nil, err
+	}
+	request.Timeout, request.NoStdin, request.Dense = options.Timeout, options.NoStdin, options.Dense
+	return c.broker.config.Pool.Start(ctx, request, command)
+}
+
+func commandText(command session.Command) string {
+	words := make([]string, len(command.Argv))
+	for i, arg := range command.Argv {
+		words[i] = "'" + strings.ReplaceAll(arg, "'", `'\''`) + "'"
+	}
+	return command.Line + strings.Join(words, " ")
+}
+
+// RehearsalWord is what a rehearsal's command prints.
+const RehearsalWord = "ssmd"
+
+// StartRehearsal echoes a word on a session of its own, which is kept for Process.Rehearse.
+func (c *Call) StartRehearsal(ctx context.Context, route Route) (*session.Process, error) {
+	request, err := c.authorize(ctx, route, access.Request{})
+	if err != nil {
+		return nil, err
+	}
+	request.Fresh, request.Rehearsal, request.NoStdin = true, true, true
+	request.Timeout = 30 * time.Second
+	return c.broker.config.Pool.Start(ctx, request, session.Command{Line: "echo " + RehearsalWord})
+}
+
+// Equip gives a transfer its pool and its request, without which it can do nothing.
+func (c *Call) Equip(ctx context.Context, route Route, job *transfer.Job) (err error) {
+	if err := job.Validate(); err != nil {
+		return err
+	}
+	c.entry.Path = job.Path
+	wanted := access.Request{User: &job.User}
+	if job.Bucket != nil {
+		wanted.Bucket, wanted.Endpoint = &job.Bucket.Name, &job.Bucket.EndpointURL
+	}
+	job.Request, err = c.authorize(ctx, route, wanted)
+	if err == nil {
+		job.Pool = c.broker.config.Pool
+	}
+	return err
+}

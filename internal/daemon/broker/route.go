@@ -1,0 +1,109 @@
+package broker
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/ssmd/ssmd/internal/daemon/access"
+	"github.com/ssmd/ssmd/internal/daemon/identity"
+	"github.com/ssmd/ssmd/internal/fault"
+	"github.com/ssmd/ssmd/internal/nodeid"
+	"github.com/ssmd/ssmd/session"
+)
+
+// Route is the way to a node, as the caller has spelled it.
+type Route struct {
+	// Target is an id, an ARN or a name.
+	Target               string
+	Identity             identity.Selector
+	Document, Reason     string
+	Runner               session.Runner
+	ConnectTimeout, Wait time.Duration
+}
+
+// Identify returns the identity that a route asks for, if the caller may use it.
+func (c *Call) Identify(ctx context.Context, route Route) (*session.Identity, error) {
+	return c.identify(ctx, route, &access.Request{})
+}
+
+// Resolve returns the id of the node that a route leads to, if the caller may reach it.
+func (c *Call) Resolve(ctx context.Context, route Route) (string, error) {
+	request, err := c.authorize(ctx, route, access.Request{})
+	return request.Target, err
+}
+
+// identify checks the policy on all that is known before any AWS call, and
+// then finds the identity. It adds the identity's fields to wanted.
+func (c *Call) identify(ctx context.Context, route Route, wanted *access.Request) (*session.Identity, error) {
+	selector := route.Identity
+	_, nodeRegion := nodeid.Parse(route.Target)
+	selector.Region = cmp.Or(selector.Region, nodeRegion)
+	if nodeRegion != "" && nodeRegion != selector.Region {
+		return nil, fault.Invalid(fmt.Sprintf("the node's ARN is in %s, but the region %.60q was asked for", nodeRegion, selector.Region))
+	}
+	if !c.caller.Owner {
+		selector.Dir = ""
+	}
+	wanted.Profile, wanted.Role = &selector.Profile, &selector.RoleARN
+	if selector.Region != "" {
+		wanted.Region = &selector.Region
+	}
+	if err := c.check(*wanted); err != nil {
+		return nil, err
+	}
+	id, err := c.broker.config.Resolve(ctx, selector)
+	if err != nil {
+		return nil, err
+	}
+	region := id.Config().AWS.Region
+	wanted.Region = &region
+	c.entry.Identity, c.entry.Region = id.Config().Label, region
+	return id, c.check(*wanted)
+}
+
+func (c *Call) resolveName(ctx context.Context, id *session.Identity, wanted access.Request, target string) (string, error) {
+	name, isName := strings.CutPrefix(target, nodeid.NamePrefix)
+	if !isName {
+		return target, nil
+	}
+	isAllowed := func(node string) bool { return c.checkNode(ctx, id, wanted, node) == nil }
+	return c.broker.finder.Resolve(ctx, id, name, isAllowed)
+}
+
+// authorize validates a route, resolves it and asks the policy. wanted holds what else the call puts at stake.
+func (c *Call) authorize(ctx context.Context, route Route, wanted access.Request) (request session.Request, err error) {
+	target, _ := nodeid.Parse(route.Target)
+	request = session.Request{
+		Caller: c.caller.Name, Target: target, Document: route.Document, Reason: route.Reason, Runner: route.Runner,
+		ConnectTimeout: route.ConnectTimeout, Wait: route.Wait, OnSession: c.recordSession,
+	}
+	if err := validate(request); err != nil {
+		return request, err
+	}
+	c.entry.Target, c.entry.Document = target, route.Document
+	if wanted.User != nil {
+		c.entry.User = *wanted.User
+	}
+	wanted.Document = &route.Document
+	request.Identity, err = c.identify(ctx, route, &wanted)
+	if err != nil {
+		return request, err
+	}
+	request.Target, err = c.resolveName(ctx, request.Identity, wanted, target)
+	if err != nil {
+		return request, err
+	}
+	c.entry.Target = request.Target
+	return request, c.checkNode(ctx, request.Identity, wanted, request.Target)
+}
+
+func validate(request session.Request) error {
+	const maxName = 400
+	if strings.HasPrefix(request.Target, nodeid.NamePrefix) && len(request.Target) <= maxName { // a name may hold any text
+		request.Target = nodeid.NamePrefix
+	}
+	return request.Validate()
+}

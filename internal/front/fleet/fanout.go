@@ -1,0 +1,114 @@
+// Package fleet is the fan-out: it chooses many nodes, and does one thing on each.
+package fleet
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/ssmd/ssmd/client"
+	"github.com/ssmd/ssmd/internal/fault"
+)
+
+const (
+	// The limit may be another client's doing, so a fan-out that was slowed tries to speed up again this often.
+	speedUpInterval = 2 * time.Second
+	// With nothing of its own running, it asks this often, and for this long.
+	retryInterval, patience = time.Second, time.Minute
+)
+
+// FanOut does some work on many items, in order. If the daemon says that the
+// caller is at its limit, it does fewer at once and tries those again.
+type FanOut[Item, Result any] struct {
+	Concurrency int
+	Work        func(Item) (Result, error)
+
+	// These are called from Run's goroutine. Only OnDone must be set.
+	OnDone func(Item, Result, error)
+	// Stop reports whether to start no more.
+	Stop func() bool
+	// OnRunning is told how many are under way.
+	OnRunning func(int)
+}
+
+type outcome[Item, Result any] struct {
+	item   Item
+	result Result
+	err    error
+}
+
+// Run returns the items that were not tried.
+func (f FanOut[Item, Result]) Run(ctx context.Context, items []Item) (skipped []Item) {
+	outcomes := make(chan outcome[Item, Result])
+	pace := pace{limit: f.Concurrency, most: f.Concurrency, lastSuccess: time.Now()}
+	var refused []Item // these go first
+	running := 0
+	for {
+		for running < pace.limit && len(refused)+len(items) > 0 && !f.stopped(ctx) {
+			queue := &items
+			if len(refused) > 0 {
+				queue = &refused
+			}
+			item := (*queue)[0]
+			*queue = (*queue)[1:]
+			running++
+			go func() {
+				result, err := f.Work(item)
+				outcomes <- outcome[Item, Result]{item, result, err}
+			}()
+		}
+		if f.OnRunning != nil {
+			f.OnRunning(running)
+		}
+		if running == 0 {
+			return append(refused, items...)
+		}
+		o := <-outcomes
+		running--
+		if !overLimit(o.err) {
+			pace.accepted()
+		} else if pace.slowDown(ctx, running) {
+			refused = append(refused, o.item)
+			continue
+		}
+		f.OnDone(o.item, o.result, o.err)
+	}
+}
+
+func (f FanOut[Item, Result]) stopped(ctx context.Context) bool {
+	return ctx.Err() != nil || f.Stop != nil && f.Stop()
+}
+
+func overLimit(err error) bool {
+	e, ok := errors.AsType[*client.Error](err)
+	return ok && e.Reason == string(fault.CallerLimit) && !e.MayHaveStarted
+}
+
+// pace is how many may run at once.
+type pace struct {
+	limit, most             int
+	lastSuccess, lastChange time.Time
+}
+
+func (p *pace) accepted() {
+	p.lastSuccess = time.Now()
+	if p.limit < p.most && time.Since(p.lastChange) >= speedUpInterval {
+		p.limit++
+	}
+}
+
+// slowDown follows a refusal, and reports whether it is worth trying again.
+func (p *pace) slowDown(ctx context.Context, running int) bool {
+	p.limit, p.lastChange = max(1, running), time.Now()
+	if running > 0 {
+		return true
+	}
+	if time.Since(p.lastSuccess) >= patience {
+		return false
+	}
+	select {
+	case <-time.After(retryInterval):
+	case <-ctx.Done():
+	}
+	return true
+}

@@ -1,0 +1,94 @@
+package fleet
+
+import (
+	"errors"
+	"io"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/ssmd/ssmd/client"
+)
+
+// limitedDaemon takes four calls of a second at once.
+type limitedDaemon struct{ active, refusals atomic.Int64 }
+
+func (d *limitedDaemon) call(int) (struct{}, error) {
+	defer d.active.Add(-1)
+	if d.active.Add(1) > 4 {
+		d.refusals.Add(1)
+		return struct{}{}, &client.Error{Reason: "CALLER_LIMIT"}
+	}
+	time.Sleep(time.Second)
+	return struct{}{}, nil
+}
+
+func TestFanOutSlowsDownToTheCallersLimit(t *testing.T) {
+	for othersHoldFor, want := range map[time.Duration]struct {
+		succeeded int
+		within    time.Duration
+	}{0: {200, 51 * time.Second}, 10 * time.Second: {200, 65 * time.Second}, time.Hour: {0, 61 * time.Second}} {
+		synctest.Test(t, func(t *testing.T) {
+			var daemon limitedDaemon
+			daemon.active.Add(4)
+			time.AfterFunc(othersHoldFor, func() { daemon.active.Add(-4) })
+			synctest.Wait()
+			began, succeeded, done := time.Now(), 0, 0
+			skipped := FanOut[int, struct{}]{Concurrency: 64, Work: daemon.call, OnDone: func(_ int, _ struct{}, err error) {
+				done++
+				if err == nil {
+					succeeded++
+				}
+			}}.Run(t.Context(), make([]int, 200))
+			if done != 200 || succeeded != want.succeeded || len(skipped) > 0 || time.Since(began) > want.within || daemon.refusals.Load() == 0 {
+				t.Errorf("%d of %d succeeded in %v, after %d refusals", succeeded, done, time.Since(began), daemon.refusals.Load())
+			}
+		})
+	}
+}
+
+func TestFanOutStops(t *testing.T) {
+	failures := 0
+	skipped := FanOut[int, int]{
+		Concurrency: 1, Work: func(int) (int, error) { return 0, errors.New("failed") },
+		OnDone: func(int, int, error) { failures++ }, Stop: func() bool { return failures > 1 },
+	}.Run(t.Context(), []int{1, 2, 3, 4})
+	if !slices.Equal(skipped, []int{3, 4}) {
+		t.Errorf("skipped %v", skipped)
+	}
+}
+
+func TestEveryReaderOfASpoolGetsALineAtOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		source, keys := io.Pipe()
+		spool, err := NewSpool(source)
+		if err != nil {
+			t.Fatal(err)
+		}
+		var got atomic.Int64
+		for range 20 {
+			go func() {
+				reader, buffer := spool.NewReader(), make([]byte, 64)
+				for n, err := 0, error(nil); err == nil; got.Add(int64(n)) {
+					n, err = reader.Read(buffer)
+				}
+			}()
+		}
+		synctest.Wait()
+		_, _ = io.WriteString(keys, "hi\n")
+		synctest.Wait()
+		if got.Load() != 20*3 {
+			t.Errorf("%d bytes were read", got.Load())
+		}
+		keys.Close()
+	})
+}
+
+func TestTooManyTargets(t *testing.T) {
+	if _, err := parseTargets("-", strings.Repeat("i-1\n", maxTargets+1)); err == nil || !strings.Contains(err.Error(), "limit of 5000000") {
+		t.Errorf("got %v", err)
+	}
+}
