@@ -61,7 +61,8 @@ func (s *service) Run(ctx context.Context, in *ssmdv1.RunRequest) (*ssmdv1.RunRe
 		}()
 	}
 	limit := int(cmp.Or(in.GetMaxOutput(), defaultRunOutput))
-	stdout, stderr := &cappedBuffer{limit: limit}, &cappedBuffer{limit: limit}
+	stdout := &cappedBuffer{limit: limit}
+	stderr := &cappedBuffer{limit: limit}
 	exit, err := process.Wait(stdout, stderr)
 	c.BytesOut.Add(stdout.total + stderr.total)
 	if err != nil {

@@ -40,7 +40,9 @@ func queue(rtt time.Duration) {
 	w := newWorld(sandbox.Config{RoundTrip: rtt, Nodes: manyNodes(2, openLight)})
 	defer w.close()
 	w.run("ssmd", "exec", "--tag", "Env=bench", "true")
-	pid, crowd, bystander := w.daemonPID(), w.dial(), w.dial()
+	pid := w.daemonPID()
+	crowd := w.dial()
+	bystander := w.dial()
 	defer crowd.Close()
 	defer bystander.Close()
 	check(runAtOnce(crowd, "node-0", 2000)) // opens its other sessions

@@ -78,7 +78,8 @@ func run() {
 	bin := must(os.MkdirTemp("", "ssmd-bench-"))
 	defer os.RemoveAll(bin)
 	build := exec.Command("go", "build", "-o", bin, "./cmd/ssmd")
-	build.Env, build.Stderr = append(os.Environ(), "CGO_ENABLED=0"), os.Stderr
+	build.Env = append(os.Environ(), "CGO_ENABLED=0")
+	build.Stderr = os.Stderr
 	check(build.Run())
 	check(os.Symlink("ssmd", filepath.Join(bin, "ssmd-ssh")))
 	check(os.Setenv("PATH", bin+":"+os.Getenv("PATH")))

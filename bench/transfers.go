@@ -27,7 +27,8 @@ func transfers(rtt time.Duration) {
 	w := oneNode(rtt)
 	defer w.close()
 	sshConfig, hasSSH := w.sshConfig()
-	random16, random64 := w.write("random16", conformance.Noise(1, 16<<20)), w.write("random64", conformance.Noise(2, 64<<20))
+	random16 := w.write("random16", conformance.Noise(1, 16<<20))
+	random64 := w.write("random64", conformance.Noise(2, 64<<20))
 	log := w.write("log", logText(64<<20))
 	small := logText(1_000_000)
 	for i := range 1000 {
@@ -69,7 +70,8 @@ func transfers(rtt time.Duration) {
 	for _, runner := range []string{"python", "sh"} {
 		choice := "--runner=" + runner
 		s := measure(*slowRounds, random16, choice)
-		if show("16 MiB of random bytes", runner, 16<<20, s); runner == "python" {
+		show("16 MiB of random bytes", runner, 16<<20, s)
+		if runner == "python" {
 			ours = s
 		}
 		show("64 MiB of random bytes, `--parallel 8`", runner, 64<<20, measure(*slowRounds, random64, choice, "--parallel=8"))

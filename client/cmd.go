@@ -189,7 +189,8 @@ func (c *Cmd) Output() ([]byte, error) {
 	}
 	var stdout bytes.Buffer
 	var stderr prefix
-	if c.Stdout = &stdout; c.Stderr == nil {
+	c.Stdout = &stdout
+	if c.Stderr == nil {
 		c.Stderr = &stderr
 	}
 	err := c.Run()

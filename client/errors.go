@@ -96,17 +96,24 @@ func (c *Client) failure(ctx context.Context, err error, target string, sent boo
 	local, isLocal := errors.AsType[*Error](e.wrapped)
 	switch {
 	case isLocal:
-		e.Reason, e.Cause, e.Hint, e.wrapped = local.Reason, local.Cause, local.Hint, local.wrapped
+		e.Reason = local.Reason
+		e.Cause = local.Cause
+		e.Hint = local.Hint
+		e.wrapped = local.wrapped
 	case errors.Is(ended, context.DeadlineExceeded):
 		e.Reason, e.Cause = ReasonTimeout, "the caller's deadline passed"
 	case ended != nil:
 		e.Reason, e.Cause = ReasonCancelled, "the request was cancelled"
 	case errors.Is(err, io.EOF):
-		e.Reason, e.Cause = ReasonDaemonLost, "the daemon ended the call without a result"
+		e.Reason = ReasonDaemonLost
+		e.Cause = "the daemon ended the call without a result"
 	case sent:
-		e.Reason, e.Cause, e.Hint = ReasonDaemonLost, "the call to the daemon broke off: "+said, "look in the daemon's log"
+		e.Reason = ReasonDaemonLost
+		e.Cause = "the call to the daemon broke off: " + said
+		e.Hint = "look in the daemon's log"
 	default:
-		e.Reason, e.Cause = ReasonDaemonUnreachable, fmt.Sprintf("no daemon answers at %s: %s", c.addr, said)
+		e.Reason = ReasonDaemonUnreachable
+		e.Cause = fmt.Sprintf("no daemon answers at %s: %s", c.addr, said)
 		e.Hint = "check that it runs, the address, and for TCP the certificates"
 	}
 	return e

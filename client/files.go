@@ -26,7 +26,9 @@ func lastName(path, separators string) string {
 
 // remoteName also splits at backslashes in a path that starts as Windows's do.
 func remoteName(path string) string {
-	if start, _, found := strings.Cut(path, `\`); found && (start == "" || start == "~" || strings.HasSuffix(start, ":") && !strings.Contains(start, "/")) {
+	start, _, hasBackslash := strings.Cut(path, `\`)
+	isDrive := strings.HasSuffix(start, ":") && !strings.Contains(start, "/")
+	if hasBackslash && (start == "" || start == "~" || isDrive) {
 		return lastName(path, `/\`)
 	}
 	return lastName(path, "/")
@@ -70,7 +72,8 @@ func (c *Client) Put(ctx context.Context, route Route, local, remote string, opt
 			return buffered.Flush()
 		})
 	case info.Mode().IsRegular():
-		if header.Mode = new(uint32(info.Mode().Perm())); info.Size() > 0 {
+		header.Mode = new(uint32(info.Mode().Perm()))
+		if info.Size() > 0 {
 			header.Digest, err = digestOf(ctx, f, info.Size())
 		}
 	}
@@ -130,7 +133,8 @@ func (d *download) locate(ctx context.Context, local, name string) (have *ssmdv1
 	if local == "" {
 		return nil, errors.New("its path is empty")
 	}
-	if d.file = local; isDir(local) {
+	d.file = local
+	if isDir(local) {
 		if local, err = filepath.EvalSymlinks(local); err != nil {
 			return nil, err
 		}
@@ -142,10 +146,12 @@ func (d *download) locate(ctx context.Context, local, name string) (have *ssmdv1
 	} else if d.tree, err = localfs.Follow(strings.TrimRight(local, "/")); err != nil {
 		return nil, err
 	}
-	if d.existing, _ = os.Stat(d.file); d.existing != nil && !d.existing.Mode().IsRegular() {
+	d.existing, _ = os.Stat(d.file)
+	if d.existing != nil && !d.existing.Mode().IsRegular() {
 		return nil, nil //nolint:nilnil // nothing to compare with
 	}
-	if d.file, err = localfs.Follow(d.file); err != nil || d.existing == nil {
+	d.file, err = localfs.Follow(d.file)
+	if err != nil || d.existing == nil {
 		return nil, err
 	}
 	f, err := os.Open(d.file)
@@ -172,7 +178,8 @@ func (d *download) treeFolder() string {
 }
 
 func (d *download) open(info *ssmdv1.FileInfo) (_ io.Writer, err error) {
-	switch d.info = info; {
+	d.info = info
+	switch {
 	case d.isTree() && (!d.options.Recursive || d.options.Mode != nil):
 		err = errors.New(errTreeMode().Cause)
 	case d.isTree():

@@ -168,7 +168,8 @@ func (c *Client) get(ctx context.Context, route Route, remote string, have *ssmd
 		response, err = stream.Recv()
 		switch message := response.GetMessage().(type) {
 		case *ssmdv1.GetResponse_Info:
-			if out, localErr = open(message.Info); message.Info.GetType() == ssmdv1.FileType_FILE_TYPE_REGULAR && message.Info.GetSize() > 0 {
+			out, localErr = open(message.Info)
+			if message.Info.GetType() == ssmdv1.FileType_FILE_TYPE_REGULAR && message.Info.GetSize() > 0 {
 				total = message.Info.GetSize()
 			}
 		case *ssmdv1.GetResponse_Data:

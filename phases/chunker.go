@@ -93,7 +93,8 @@ func nextZipHeader(data []byte) int {
 		if i < 0 {
 			return len(data)
 		}
-		if at += i; bytes.HasPrefix(data[at+2:], []byte{3, 4}) || bytes.HasPrefix(data[at+2:], []byte{1, 2}) {
+		at += i
+		if bytes.HasPrefix(data[at+2:], []byte{3, 4}) || bytes.HasPrefix(data[at+2:], []byte{1, 2}) {
 			return at
 		}
 	}

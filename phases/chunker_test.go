@@ -37,7 +37,8 @@ func script(t *testing.T, built time.Time) []byte {
 func join(parts []part) (data []byte) {
 	opened := 0
 	for _, p := range parts {
-		switch data = append(data, p.data...); p.kind {
+		data = append(data, p.data...)
+		switch p.kind {
 		case recordOpen:
 			opened = len(data)
 		case recordClose:

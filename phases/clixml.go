@@ -26,7 +26,8 @@ func (c *clixml) filter(data []byte) (plain []byte) {
 			at, mark = open, clixmlOpen
 		}
 		if at < 0 {
-			if at, mark = len(c.held)-partialSuffix(c.held, clixmlHeader), nil; c.announced {
+			at, mark = len(c.held)-partialSuffix(c.held, clixmlHeader), nil
+			if c.announced {
 				at = min(at, len(c.held)-partialSuffix(c.held, clixmlOpen))
 			}
 		}
@@ -66,7 +67,8 @@ func clixmlText(document []byte) []byte {
 	}
 	var text []byte
 	for _, s := range objects.Strings {
-		if line := unescapeCLIXML(s.Text); strings.EqualFold(s.Stream, "error") {
+		line := unescapeCLIXML(s.Text)
+		if strings.EqualFold(s.Stream, "error") {
 			text = append(text, line...)
 		} else {
 			text = append(text, strings.ToUpper(s.Stream)+": "+line+"\r\n"...)

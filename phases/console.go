@@ -113,7 +113,8 @@ func (c *console) take(now time.Time, stream, record []byte) []byte {
 // acknowledge tells the runner what has come, and what the screen has lost.
 func (c *console) acknowledge(alarm *alarm, control []byte) []byte {
 	gapEnd := c.askUpTo(alarm)
-	if gapEnd == c.next && c.next-c.acked < ackEvery && (c.owedSince.IsZero() || !alarm.due(c.owedSince.Add(ackDelay))) {
+	canWait := gapEnd == c.next && c.next-c.acked < ackEvery
+	if canWait && (c.owedSince.IsZero() || !alarm.dueOrSet(c.owedSince.Add(ackDelay))) {
 		return control
 	}
 	c.acked, c.owedSince = c.next, time.Time{}
@@ -127,7 +128,7 @@ func (c *console) askUpTo(alarm *alarm) int64 {
 	for len(c.early) > 0 && c.early[gapEnd] == nil {
 		gapEnd++
 	}
-	if gapEnd == c.next || gapEnd == c.askedUpTo && !alarm.due(c.waitingFrom.Add(askAgain)) {
+	if gapEnd == c.next || gapEnd == c.askedUpTo && !alarm.dueOrSet(c.waitingFrom.Add(askAgain)) {
 		return c.next
 	}
 	c.askedUpTo, c.waitingFrom = gapEnd, alarm.now

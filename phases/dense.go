@@ -50,7 +50,7 @@ func (m *Machine) onEcho(msg message) error {
 }
 
 func (m *Machine) stepDense(alarm *alarm) {
-	if m.dense == denseTesting && alarm.due(m.live.busySince.Add(checkTimeout)) {
+	if m.dense == denseTesting && alarm.dueOrSet(m.live.busySince.Add(checkTimeout)) {
 		m.Fail(alarm.now, failure(DenseUnsafe, "the path to the node does not pass binary data"))
 	}
 }

@@ -58,7 +58,8 @@ func decodeDense(payload []byte) ([]byte, error) {
 	for i := 0; i < len(payload); i++ {
 		b := payload[i]
 		if b == denseEscape {
-			if i++; i == len(payload) {
+			i++
+			if i == len(payload) {
 				return nil, errors.New("it ends inside an escape")
 			}
 			b = payload[i] ^ 0x40

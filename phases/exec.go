@@ -19,7 +19,8 @@ func (op *Op) appendData(now time.Time, input []byte) []byte {
 	}
 	n := min(len(op.text), op.m.budget.pieceSize)
 	input = op.appendPiece(input, cmdText, []byte(op.text[:n]), &packer{})
-	if op.text = op.text[n:]; op.text != "" {
+	op.text = op.text[n:]
+	if op.text != "" {
 		return input
 	}
 

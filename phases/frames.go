@@ -117,7 +117,8 @@ func (p *parser) feed(output []byte, onMessage func(message) error, onNoise func
 		if end < 0 && len(rest) <= maxLine {
 			break
 		}
-		if end += searched; end < searched || end > maxLine {
+		end += searched
+		if end < searched || end > maxLine {
 			return fmt.Errorf("a frame is over the limit of %d bytes", maxLine)
 		}
 		msg, err := parseMessage(bytes.TrimRight(rest[:end], "\r"))

@@ -46,7 +46,7 @@ func (m *Machine) Excuse(now time.Time, excused bool) {
 // overdue reports whether the node has let limit pass since a moment. The count
 // starts again after any time in which the driver could not have heard it.
 func (l *liveness) overdue(alarm *alarm, since time.Time, limit time.Duration) bool {
-	return l.excusedSince.IsZero() && alarm.due(latest(since, latest(l.woke, l.excusedUntil)).Add(limit))
+	return l.excusedSince.IsZero() && alarm.dueOrSet(latest(since, latest(l.woke, l.excusedUntil)).Add(limit))
 }
 
 // Woke reports that the driver has not run for a while, as after a stop or a
@@ -90,7 +90,7 @@ func (m *Machine) Delivered() int64 { return m.live.delivered }
 
 func (m *Machine) stepLiveness(alarm *alarm) {
 	l := &m.live
-	if !l.checkBy.IsZero() && alarm.due(l.checkBy) {
+	if !l.checkBy.IsZero() && alarm.dueOrSet(l.checkBy) {
 		l.checkBy, m.unfit = time.Time{}, true
 		if len(m.ops) == 0 {
 			m.Fail(alarm.now, failure(PeerSilent, "the node did not answer a ping within %v", checkTimeout))
@@ -99,7 +99,7 @@ func (m *Machine) stepLiveness(alarm *alarm) {
 	if len(m.ops) == 0 || !l.excusedSince.IsZero() {
 		return
 	}
-	if alarm.due(latest(l.heard, l.busySince).Add(m.config.SilenceLimit + l.excusedFor)) {
+	if alarm.dueOrSet(latest(l.heard, l.busySince).Add(m.config.SilenceLimit + l.excusedFor)) {
 		m.Fail(alarm.now, failure(PeerSilent, "nothing came from the node for %v", m.config.SilenceLimit))
 	}
 	l.pingedAt = latest(l.pingedAt, l.busySince)

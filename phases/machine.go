@@ -243,7 +243,8 @@ func (m *Machine) takeInput(now time.Time) []byte {
 			break
 		}
 		before := len(input)
-		if input = op.appendData(now, input); len(input) > before {
+		input = op.appendData(now, input)
+		if len(input) > before {
 			copy(m.ops[i:], m.ops[i+1:])
 			m.ops[len(m.ops)-1] = op
 			break
@@ -270,7 +271,7 @@ func (m *Machine) Close(now time.Time) {
 // stepClosing waits for the runner's end, then presses the end-of-file key for
 // each shell that a profile left outside the loader. Old agents leave those running.
 func (m *Machine) stepClosing(alarm *alarm) {
-	if alarm.due(m.since.Add(goodbyeTimeout)) {
+	if alarm.dueOrSet(m.since.Add(goodbyeTimeout)) {
 		m.enter(alarm.now, Closed)
 	} else if !m.goodbyeKeyAt.IsZero() && alarm.every(&m.goodbyeKeyAt, goodbyeKeyInterval) {
 		m.control = append(m.control, endOfBody)
@@ -282,8 +283,8 @@ type alarm struct {
 	now, next time.Time
 }
 
-// due reports whether t has come, and otherwise asks to be woken for it.
-func (a *alarm) due(t time.Time) bool {
+// dueOrSet reports whether t has come, and otherwise asks to be woken for it.
+func (a *alarm) dueOrSet(t time.Time) bool {
 	if !t.After(a.now) {
 		return true
 	}
@@ -299,7 +300,7 @@ func (a *alarm) set(t time.Time) {
 
 // every reports whether interval has passed since *last, and then restarts it.
 func (a *alarm) every(last *time.Time, interval time.Duration) bool {
-	if !a.due(last.Add(interval)) {
+	if !a.dueOrSet(last.Add(interval)) {
 		return false
 	}
 	*last = a.now

@@ -29,7 +29,8 @@ func ready(t *testing.T) *rig {
 	r.m.Output(r.now, []byte("$ "))
 	r.wait(time.Second)
 	r.says(probeAnswer, "H 0 python terminal,deflate,dense,chunks Linux 1001 ssm-user")
-	if r.wait(0); r.m.State() != Ready {
+	r.wait(0)
+	if r.m.State() != Ready {
 		t.Fatalf("in %v: %v", r.m.State(), r.m.Err())
 	}
 	return r
@@ -49,7 +50,8 @@ func (r *rig) wait(d time.Duration) (typed string) {
 		for input := r.m.Input(r.now); len(input) > 0; input = r.m.Input(r.now) {
 			typed += string(input)
 		}
-		if r.now = r.m.Step(r.now); r.now.IsZero() || r.now.After(end) {
+		r.now = r.m.Step(r.now)
+		if r.now.IsZero() || r.now.After(end) {
 			r.now = end
 			return typed
 		}
@@ -124,7 +126,8 @@ func TestMissingBytesAreNeverASuccess(t *testing.T) {
 		r := ready(t)
 		op := r.start("true")
 		r.says(frames...)
-		if r.failed(op.Outcome().Err, Corrupt); r.m.Reusable() {
+		r.failed(op.Outcome().Err, Corrupt)
+		if r.m.Reusable() {
 			t.Errorf("the session is reusable after %q", frames)
 		}
 	}
@@ -179,13 +182,16 @@ func TestCancelOvertakesStdinAndNeverEndsIt(t *testing.T) {
 func TestSmallStdinIsNeverHeldAndLargeOnlyBriefly(t *testing.T) {
 	r := ready(t)
 	op := r.start("cat")
-	if op.WriteStdin(r.now, []byte("key")); !strings.HasPrefix(r.wait(0), "#I") {
+	op.WriteStdin(r.now, []byte("key"))
+	if !strings.HasPrefix(r.wait(0), "#I") {
 		t.Error("a key press was held")
 	}
-	if op.WriteStdin(r.now, make([]byte, 50_000)); !strings.HasPrefix(r.wait(gatherPause), "#J") {
+	op.WriteStdin(r.now, make([]byte, 50_000))
+	if !strings.HasPrefix(r.wait(gatherPause), "#J") {
 		t.Error("a large input was held for longer than its pause")
 	}
-	if op.WriteStdin(r.now, make([]byte, 50_000)); !strings.HasPrefix(r.wait(0), "#J") {
+	op.WriteStdin(r.now, make([]byte, 50_000))
+	if !strings.HasPrefix(r.wait(0), "#J") {
 		t.Error("later input was held")
 	}
 }

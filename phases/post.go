@@ -55,11 +55,11 @@ func (op *Op) stepPost(alarm *alarm) {
 // in the stream, behind all that was written before it; stopping on a timer
 // instead would lose output that is merely late.
 func (op *Op) awaitDrain(alarm *alarm) {
-	if !alarm.due(op.killTime()) { // the shell has gone, but its children may be cleaning up
+	if !alarm.dueOrSet(op.killTime()) { // the shell has gone, but its children may be cleaning up
 		op.progress = op.killTime()
 		return
 	}
-	if !op.cut && alarm.due(op.since.Add(drainGrace)) {
+	if !op.cut && alarm.dueOrSet(op.since.Add(drainGrace)) {
 		op.cut, op.outputs[Stdout].marker, op.outputs[Stderr].marker = true, op.endMarker(), op.endMarker()
 		op.send(cmdCut, string(op.endMarker()))
 	}

@@ -41,7 +41,7 @@ func (m *Machine) stepPre(alarm *alarm) {
 	now, since := alarm.now, latest(m.since, m.live.woke)
 	switch m.state { //nolint:exhaustive // the driver's calls bound Start and Dial
 	case Open, Key, Challenge, Handshake:
-		if alarm.due(since.Add(agentTimeout)) {
+		if alarm.dueOrSet(since.Add(agentTimeout)) {
 			m.Fail(now, failure(AgentSilent, "nothing came from the agent for %v", agentTimeout))
 		}
 	case AwaitOutput:
@@ -52,9 +52,9 @@ func (m *Machine) stepPre(alarm *alarm) {
 	case Probe:
 		m.stepProbe(alarm)
 	case LoadRunner:
-		if m.pre.redrawn && alarm.due(since.Add(leaveTimeout)) {
+		if m.pre.redrawn && alarm.dueOrSet(since.Add(leaveTimeout)) {
 			m.Fail(now, errRedrawn)
-		} else if alarm.due(since.Add(loadTimeout)) {
+		} else if alarm.dueOrSet(since.Add(loadTimeout)) {
 			m.Fail(now, failure(NoRunner, "the %s runner did not start within %v", m.pre.loading, loadTimeout))
 		}
 	}
@@ -64,9 +64,9 @@ func (m *Machine) stepPre(alarm *alarm) {
 // profile has been typed into it, which the first output proves.
 func (m *Machine) mayType(alarm *alarm) bool {
 	if m.pre.firstOutput.IsZero() {
-		return alarm.due(m.since.Add(quietShellWait))
+		return alarm.dueOrSet(m.since.Add(quietShellWait))
 	}
-	return alarm.due(m.pre.lastOutput.Add(outputSettle)) || alarm.due(m.pre.firstOutput.Add(maxOutputSettle))
+	return alarm.dueOrSet(m.pre.lastOutput.Add(outputSettle)) || alarm.dueOrSet(m.pre.firstOutput.Add(maxOutputSettle))
 }
 
 func (m *Machine) stepProbe(alarm *alarm) {
@@ -82,13 +82,13 @@ func (m *Machine) stepProbe(alarm *alarm) {
 		m.Fail(now, err)
 	case m.screen.askedPassword():
 		m.Fail(now, errPassword())
-	case alarm.due(latest(m.since, m.live.woke).Add(m.config.ShellTimeout)):
+	case alarm.dueOrSet(latest(m.since, m.live.woke).Add(m.config.ShellTimeout)):
 		m.Fail(now, failure(ShellStuck, "no shell answered within %v", m.config.ShellTimeout))
 	case m.screen.askingPassword():
-		if alarm.due(m.pre.lastOutput.Add(promptSettle)) {
+		if alarm.dueOrSet(m.pre.lastOutput.Add(promptSettle)) {
 			m.Fail(now, errPassword())
 		}
-	case m.pre.probes < maxProbes && alarm.due(m.pre.nextProbe):
+	case m.pre.probes < maxProbes && alarm.dueOrSet(m.pre.nextProbe):
 		line, patience := m.dialect.probe(m.config.Nonce, m.pre.probes)
 		m.control = append(m.control, line...)
 		m.pre.probes++

@@ -67,7 +67,8 @@ func (s *screen) lastLines(nonce string) string {
 		if strings.Contains(line, nonce) {
 			line, _, _ = strings.Cut(line, " exec sh -c ")
 		}
-		if line = strings.TrimRight(line, " \n"); line != "" && !strings.Contains(line, nonce) {
+		line = strings.TrimRight(line, " \n")
+		if line != "" && !strings.Contains(line, nonce) {
 			lines = append(lines, line)
 		}
 	}

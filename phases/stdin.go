@@ -46,7 +46,8 @@ func (op *Op) WriteStdin(now time.Time, p []byte) (n int, open bool) {
 	}
 	in.unsent.Write(p[:n])
 	if room == maxGathered {
-		if in.written = now; in.unsent.Len()-n < gatherFrom {
+		in.written = now
+		if in.unsent.Len()-n < gatherFrom {
 			in.began = now
 		}
 	}
@@ -61,7 +62,7 @@ func (op *Op) CloseStdin() { op.stdin.closed = true }
 func (in *stdinStream) gathering(alarm *alarm) bool {
 	size := in.unsent.Len()
 	return !in.closed && in.taken < gatherFrom && size >= gatherFrom && size < maxGathered &&
-		!alarm.due(in.written.Add(gatherPause)) && !alarm.due(in.began.Add(maxGatherTime))
+		!alarm.dueOrSet(in.written.Add(gatherPause)) && !alarm.dueOrSet(in.began.Add(maxGatherTime))
 }
 
 func (op *Op) appendStdin(now time.Time, input []byte) []byte {
@@ -74,7 +75,8 @@ func (op *Op) appendStdin(now time.Time, input []byte) []byte {
 	}
 	if in.recipe != nil {
 		records, last := in.recipe.next(&op.m.chunks, op.m.budget.pieceSize)
-		if input = op.appendPiece(input, cmdChunks, records, &packer{}); last {
+		input = op.appendPiece(input, cmdChunks, records, &packer{})
+		if last {
 			in.recipe = nil
 		}
 	}
@@ -92,18 +94,22 @@ func (op *Op) takePreamble(input []byte) []byte {
 		return input
 	}
 	input = op.appendPiece(input, cmdStdin, in.preamble[:size], &packer{})
-	in.preamble, in.inFlight, in.bytes = in.preamble[size:], append(in.inFlight, size), in.bytes+size
+	in.preamble = in.preamble[size:]
+	in.inFlight = append(in.inFlight, size)
+	in.bytes += size
 	return input
 }
 
 func (in *stdinStream) hasCredit(budget budget, size int) bool {
-	return len(in.inFlight) < budget.stdinPieces && (in.bytes+size <= budget.stdinWindow || in.bytes < gatherFrom)
+	fits := in.bytes+size <= budget.stdinWindow || in.bytes < gatherFrom
+	return fits && len(in.inFlight) < budget.stdinPieces
 }
 
 // takePiece sends the next piece if there is credit, or makes a recipe of it.
 func (op *Op) takePiece(input []byte) []byte {
 	in, budget := &op.stdin, op.m.budget
-	size, remember := budget.pieceSize, op.remembersStdin() && in.unsent.Len() >= rememberFrom
+	size := budget.pieceSize
+	remember := op.remembersStdin() && in.unsent.Len() >= rememberFrom
 	switch {
 	case remember:
 		size = maxGathered
@@ -114,7 +120,8 @@ func (op *Op) takePiece(input []byte) []byte {
 	if size == 0 || !in.hasCredit(budget, size) {
 		return input
 	}
-	if piece := in.unsent.Next(size); remember {
+	piece := in.unsent.Next(size)
+	if remember {
 		in.recipe = newRecipe(bytes.Clone(piece))
 	} else {
 		input = op.appendPiece(input, cmdStdin, piece, &in.packer)
@@ -122,7 +129,9 @@ func (op *Op) takePiece(input []byte) []byte {
 	if size > stdinBuffer { // lets go of the memory
 		in.unsent = *bytes.NewBuffer(bytes.Clone(in.unsent.Bytes()))
 	}
-	in.inFlight, in.bytes, in.taken = append(in.inFlight, size), in.bytes+size, in.taken+size
+	in.inFlight = append(in.inFlight, size)
+	in.bytes += size
+	in.taken += size
 	op.touch()
 	return input
 }

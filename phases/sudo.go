@@ -100,7 +100,8 @@ func (op *Op) takeReports(data []byte) (passed []byte) {
 			if s.stage == sudoDeciding && sure < maxSudoText {
 				sure = 0
 			}
-			passed, s.held = append(passed, s.held[:sure]...), bytes.Clone(s.held[sure:])
+			passed = append(passed, s.held[:sure]...)
+			s.held = bytes.Clone(s.held[sure:])
 			return passed
 		}
 		passed = append(passed, before...)
@@ -131,7 +132,8 @@ func (op *Op) onReport(report string) bool {
 	case s.stage == sudoRelaying && word == "exit":
 		// Only now is stdout searched for its end, which holds back a tail that could stall a dialogue.
 		s.stage, s.status = sudoFlushing, number
-		op.outputs[Stdout].marker, op.outputs[Stderr].ended = op.endMarker(), true
+		op.outputs[Stdout].marker = op.endMarker()
+		op.outputs[Stderr].ended = true
 		op.send(cmdHangUp, "E")
 	default:
 		return false
@@ -194,7 +196,10 @@ func (op *Op) endSudo(now time.Time) bool {
 // retryWithTerminal is safe because the command starts only after sudo.sh's first report.
 func (op *Op) retryWithTerminal(now time.Time) {
 	const remembered = 64
-	m, refused, closed, bulk := op.m, op.sudo, op.stdin.closed, op.stdin.bulk
+	m := op.m
+	refused := op.sudo
+	closed := op.stdin.closed
+	bulk := op.stdin.bulk
 	m.requireTTY = append(m.requireTTY[max(0, len(m.requireTTY)-remembered):], op.user)
 	op.prepare(*refused.command)
 	op.stdin.unsent.Write(refused.stdin)

@@ -122,7 +122,8 @@ func windowsCommandLine(args []string) string {
 			if c == '"' {
 				word = append(word, strings.Repeat(`\`, backslashes+1)...)
 			}
-			if word, backslashes = append(word, c), backslashes+1; c != '\\' {
+			word, backslashes = append(word, c), backslashes+1
+			if c != '\\' {
 				backslashes = 0
 			}
 		}

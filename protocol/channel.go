@@ -224,7 +224,10 @@ func (c *Channel) cut(now time.Time) *sentFrame {
 			f.Payload = c.cipher.seal(f.Payload)
 		}
 	}
-	f.Type, f.Created, f.Sequence, f.ID = TypeInput, now, c.sequence, uuid.New()
+	f.Type = TypeInput
+	f.Created = now
+	f.Sequence = c.sequence
+	f.ID = uuid.New()
 	sent.wire = f.Encode()
 	c.sequence++
 	c.window.add(sent)

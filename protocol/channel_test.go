@@ -68,7 +68,8 @@ func TestFrameTooFarAheadIsNotAcked(t *testing.T) {
 
 func TestNothingIsSentBeforeTheAgentSpeaks(t *testing.T) {
 	c := NewChannel(Config{})
-	if c.Write([]byte("early")); len(c.Outgoing(start.Add(time.Hour))) != 0 {
+	c.Write([]byte("early"))
+	if len(c.Outgoing(start.Add(time.Hour))) != 0 {
 		t.Error("input left before the first output")
 	}
 }

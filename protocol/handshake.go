@@ -102,7 +102,8 @@ func (c *Channel) onHandshakeRequest(payload []byte) (*KeyRequest, error) {
 		err := json.Unmarshal(action.ActionParameters, &params)
 		switch {
 		case action.ActionType != actionSessionType && action.ActionType != actionKMS:
-			done.ActionStatus, done.Error = actionUnsupported, "ssmd does not support this action"
+			done.ActionStatus = actionUnsupported
+			done.Error = "ssmd does not support this action"
 		case err != nil:
 			return nil, fmt.Errorf("unreadable handshake action %s: %w", action.ActionType, err)
 		case action.ActionType == actionKMS:

@@ -99,7 +99,8 @@ func TestRealAgentTraces(t *testing.T) {
 				if err := json.Unmarshal(text, &line); err != nil {
 					t.Fatal(err)
 				}
-				if lines = append(lines, line); line.Event == "data_key" {
+				lines = append(lines, line)
+				if line.Event == "data_key" {
 					key = line
 				}
 			}
@@ -133,11 +134,13 @@ func replay(t *testing.T, lines []traceLine, key traceLine) {
 			if _, answered := key.Context["aws:ssm:RandomChallenge"]; !answered { // as the official plugin does not
 				delete(request.Context, "aws:ssm:RandomChallenge")
 			}
-			if err = c.SetKey(key.Key, []byte("blob")); !maps.Equal(request.Context, key.Context) {
+			err = c.SetKey(key.Key, []byte("blob"))
+			if !maps.Equal(request.Context, key.Context) {
 				t.Errorf("the context is %v, not %v", request.Context, key.Context)
 			}
 		}
-		if screen = append(screen, got.Output...); err != nil {
+		screen = append(screen, got.Output...)
+		if err != nil {
 			t.Fatal(err)
 		}
 	}

@@ -97,7 +97,7 @@ func (p *Pool) timeLeft(w *scheduler.Waiter) time.Duration {
 	}
 	o := w.Owner.(*order)
 	limit := o.request.ConnectTimeout
-	lost, ongoing := memberOf(opening).link.Excused()
+	lost, ongoing := memberOf(opening).link.OwnDelay()
 	if ongoing {
 		return min(limit, time.Second)
 	}

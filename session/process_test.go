@@ -39,6 +39,18 @@ func TestStalledReaderStallsOnlyItsOwnCommand(t *testing.T) {
 	})
 }
 
+func TestStalledReaderCostsOneWindow(t *testing.T) {
+	inRig(t, Config{}, func(r *rig) {
+		stalled := r.start(r.to("a"), script{Name: "much", Output: 8 << 20})
+		time.Sleep(time.Minute)
+		r.Open()[0].End()
+		time.Sleep(time.Second)
+		held, err := io.ReadAll(stalled)
+		r.must(err)
+		r.equal("bytes held", len(held), 256<<10)
+	})
+}
+
 func TestEveryBlockedCallIsFreed(t *testing.T) {
 	calls := map[string]func(*Process) error{
 		"Write": func(p *Process) error {

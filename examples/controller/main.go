@@ -39,7 +39,9 @@ func run(node client.Route, path string) error {
 	}
 
 	cmd := c.Shell(ctx, node, `cat "$FILE"; exit 3`)
-	cmd.Env, cmd.Stdout, cmd.Stderr = []string{"FILE=" + path}, os.Stdout, os.Stderr
+	cmd.Env = []string{"FILE=" + path}
+	cmd.Stdout = os.Stdout
+	cmd.Stderr = os.Stderr
 	err = cmd.Run()
 	if exit, ok := errors.AsType[*client.ExitError](err); ok {
 		fmt.Println(exit) // the command ran, and this is its own verdict

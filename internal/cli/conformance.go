@@ -54,12 +54,16 @@ func (o *common) runConformance() error {
 		caseCtx, cancel := context.WithTimeout(ctx, caseTimeout)
 		began, row := time.Now(), checkRow{Name: each.Name, Verdict: "ok"}
 		if err := each.Run(caseCtx, node); err != nil {
-			row.Verdict, row.Detail, failed = "failed", err.Error(), failed+1
+			row.Verdict = "failed"
+			row.Detail = err.Error()
+			failed++
 		}
-		if cancel(); ctx.Err() != nil {
+		cancel()
+		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
-		if row.Seconds = secondsSince(began); !o.json {
+		row.Seconds = secondsSince(began)
+		if !o.json {
 			fmt.Println(strings.TrimSpace(fmt.Sprintf("%-6s %6.2fs  %s\n%s", row.Verdict, row.Seconds, row.Name, row.Detail)))
 		}
 		rows = append(rows, row)

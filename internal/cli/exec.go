@@ -46,7 +46,8 @@ func newExecCommand(run func(*execOptions) error) *cobra.Command {
 			"  ssmd exec name:web-1 --user root -- systemctl restart nginx\n" +
 			"  ssmd exec --tag Env=prod uptime",
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
-			if o.words = args; !o.fleet.chosen() && len(args) > 0 {
+			o.words = args
+			if !o.fleet.chosen() && len(args) > 0 {
 				o.route.Target = args[0]
 				if o.words, err = flagsAfterTarget(cmd, args[1:]); err != nil {
 					return err
@@ -121,8 +122,15 @@ func (o *execOptions) command(ctx context.Context, c *client.Client, target stri
 	if len(o.words) == 1 {
 		cmd = c.Shell(ctx, o.route, o.words[0])
 	}
-	cmd.Route.Target, cmd.Env, cmd.Dir, cmd.User, cmd.Timeout = target, o.env, o.dir, o.user, o.timeout
-	cmd.SideTerminal, cmd.Login, cmd.Dense, cmd.Grace = o.sideTerminal, o.likeSSH, o.dense, o.grace
+	cmd.Route.Target = target
+	cmd.Env = o.env
+	cmd.Dir = o.dir
+	cmd.User = o.user
+	cmd.Timeout = o.timeout
+	cmd.SideTerminal = o.sideTerminal
+	cmd.Login = o.likeSSH
+	cmd.Dense = o.dense
+	cmd.Grace = o.grace
 	return cmd
 }
 

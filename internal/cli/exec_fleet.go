@@ -30,7 +30,8 @@ func (o *execOptions) runOnFleet() (err error) {
 		output := &capturedOutput{}
 		cmd.Stdout, cmd.Stderr = &output.stdout, &output.stderr
 		if !o.json {
-			stdout, stderr := screen.lines(os.Stdout, node.Label+": "), screen.lines(os.Stderr, node.Label+": ")
+			stdout := screen.lines(os.Stdout, node.Label+": ")
+			stderr := screen.lines(os.Stderr, node.Label+": ")
 			defer stdout.flush()
 			defer stderr.flush()
 			cmd.Stdout, cmd.Stderr = stdout, stderr

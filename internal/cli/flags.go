@@ -76,12 +76,14 @@ func remoteCredentials() (config *tls.Config, token string, err error) {
 			return nil, "", fmt.Errorf("SSMD_TOKEN_FILE: %w", err)
 		}
 	}
-	if token = strings.TrimSpace(token); strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }) {
+	token = strings.TrimSpace(token)
+	if strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }) {
 		return nil, "", errors.New("the token must be one word of ASCII")
 	}
 	if path := os.Getenv("SSMD_TLS_CA"); path != "" {
 		data, err := os.ReadFile(path)
-		if config.RootCAs = x509.NewCertPool(); err == nil && !config.RootCAs.AppendCertsFromPEM(data) {
+		config.RootCAs = x509.NewCertPool()
+		if err == nil && !config.RootCAs.AppendCertsFromPEM(data) {
 			err = fmt.Errorf("%s holds no certificate", path)
 		}
 		if err != nil {

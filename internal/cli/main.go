@@ -35,7 +35,8 @@ func Main(args []string) int {
 		execCommand(), putCommand(), getCommand(), sshCommand(), statusCommand(), closeCommand(), stopCommand(), doctorCommand(), conformanceCommand(), targetsCommand(),
 		serveCommand(), sandboxCommand(), shimCommand(), versionCommand(),
 	)
-	if root.SetArgs(args[1:]); filepath.Base(args[0]) == "ssmd-ssh" {
+	root.SetArgs(args[1:])
+	if filepath.Base(args[0]) == "ssmd-ssh" {
 		root.SetArgs(append([]string{"ssh"}, args[1:]...))
 	}
 	err := root.Execute()
@@ -112,7 +113,8 @@ func report(w io.Writer, err error) {
 func say(w io.Writer, format string, args ...any) {
 	var text strings.Builder
 	for line := range strings.Lines(fmt.Sprintf(format, args...)) {
-		if line = strings.TrimSuffix(line, "\n"); line != "" {
+		line = strings.TrimSuffix(line, "\n")
+		if line != "" {
 			text.WriteString("ssmd: " + line + "\n")
 		}
 	}

@@ -34,7 +34,8 @@ func progressLine(name string, done, total int64, spent time.Duration) string {
 	if done == 0 || total < done {
 		return fmt.Sprintf("%.16s  %s  %s/s", name, byteCount(float64(done)), byteCount(rate))
 	}
-	bar, left := strings.Repeat("#", int(done*width/total)), time.Duration(float64(total-done)/rate)*time.Second
+	bar := strings.Repeat("#", int(done*width/total))
+	left := time.Duration(float64(total-done)/rate) * time.Second
 	return fmt.Sprintf("%.16s [%-*s] %3d%%  %s  %s/s  %v left", name, width, bar, done*100/total, byteCount(float64(done)), byteCount(rate), left)
 }
 

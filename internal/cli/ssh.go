@@ -41,13 +41,17 @@ func sshCommand() *cobra.Command {
 		},
 	}
 	o.addRouteFlags(cmd.Flags())
-	cmd.Flags().Lookup("verbose").Shorthand, cmd.Flags().Lookup("json").Hidden = "", true
+	cmd.Flags().Lookup("verbose").Shorthand = ""
+	cmd.Flags().Lookup("json").Hidden = true
 	return cmd
 }
 
 func (o *execOptions) runSSH(line sshLine) error {
-	o.route.Target, o.user, o.env = cmp.Or(line.options["hostname"], line.host), line.options["user"], line.env
-	o.words, o.noStdin = []string{cmp.Or(strings.Join(line.command, " "), line.option("remotecommand"))}, line.option("stdinnull") != ""
+	o.route.Target = cmp.Or(line.options["hostname"], line.host)
+	o.user = line.options["user"]
+	o.env = line.env
+	o.words = []string{cmp.Or(strings.Join(line.command, " "), line.option("remotecommand"))}
+	o.noStdin = line.option("stdinnull") != ""
 	if timeout := line.option("connecttimeout"); timeout != "" && o.route.ConnectTimeout == 0 {
 		if err := (*durationFlag)(&o.route.ConnectTimeout).Set(timeout); err != nil {
 			return fmt.Errorf("ConnectTimeout: %w", err)

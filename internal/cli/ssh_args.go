@@ -59,7 +59,8 @@ func (l *sshLine) parse(args []string) (err error) {
 		if !isOption && l.host != "" {
 			break
 		}
-		switch args = args[1:]; {
+		args = args[1:]
+		switch {
 		case !isOption:
 			err = l.parseDestination(arg)
 		case arg == "--":
@@ -70,7 +71,8 @@ func (l *sshLine) parse(args []string) (err error) {
 			args, err = l.parseLetters(arg[1:], args)
 		}
 	}
-	if l.command = args; err == nil && l.host == "" && !l.showVersion {
+	l.command = args
+	if err == nil && l.host == "" && !l.showVersion {
 		err = errors.New("no target was given")
 	}
 	return err
@@ -85,7 +87,8 @@ func (l *sshLine) parseDestination(text string) error {
 		text = parsed.User.Username() + "@" + parsed.Hostname()
 	}
 	at := strings.LastIndex(text, "@")
-	if l.host = text[at+1:]; l.host == "" {
+	l.host = text[at+1:]
+	if l.host == "" {
 		return errors.New("the target is empty")
 	}
 	l.set("user", text[:max(at, 0)])
@@ -171,7 +174,8 @@ func (l *sshLine) takeOption(text string) error {
 	if end <= 0 {
 		return fmt.Errorf("the option -o %q has no value", text)
 	}
-	name, value := strings.ToLower(text[:end]), strings.TrimLeft(text[end:], "= \t")
+	name := strings.ToLower(text[:end])
+	value := strings.TrimLeft(text[end:], "= \t")
 	words := splitQuoted(value)
 	if name != "remotecommand" {
 		value = strings.Join(words, " ")

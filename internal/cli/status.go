@@ -151,7 +151,8 @@ func closeCommand() *cobra.Command {
 		Long: "Close the sessions to a node, or to all, so that the next command gets a new one.\nRunning commands finish first.",
 		RunE: func(_ *cobra.Command, args []string) error {
 			if len(args) > 0 {
-				if o.route.Target = args[0]; args[0] == "" {
+				o.route.Target = args[0]
+				if args[0] == "" {
 					return errors.New("the target is empty; leave it out to close every session")
 				}
 			}

@@ -30,7 +30,8 @@ func targetsCommand() *cobra.Command {
 			slices.SortFunc(targets, func(a, b *ssmdv1.Target) int {
 				return cmp.Or(cmp.Compare(a.GetName(), b.GetName()), cmp.Compare(a.GetId(), b.GetId()))
 			})
-			rows, objects := [][]string{{"ID", "NAME", "PLATFORM", "AGENT", "STATUS"}}, []map[string]string{}
+			rows := [][]string{{"ID", "NAME", "PLATFORM", "AGENT", "STATUS"}}
+			objects := []map[string]string{}
 			for _, t := range targets {
 				rows = append(rows, []string{t.GetId(), t.GetName(), t.GetPlatform(), t.GetAgentVersion(), t.GetStatus()})
 				objects = append(objects, map[string]string{

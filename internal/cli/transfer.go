@@ -52,7 +52,8 @@ func (o *transferOptions) complete(cmd *cobra.Command) error {
 	if o.Parallel < 0 || o.bucketMiB < 1 || o.bucketMiB > 1<<30 {
 		return usageError(cmd, errors.New("--parallel and --bucket-min-size must be positive"))
 	}
-	if o.bucket.MinSize = o.bucketMiB << 20; o.bucket.GetName() != "" {
+	o.bucket.MinSize = o.bucketMiB << 20
+	if o.bucket.GetName() != "" {
 		o.Bucket = &o.bucket
 	}
 	return nil
@@ -106,14 +107,19 @@ func (o *transferOptions) putOnFleet(many *fleetOptions, local, remote string) e
 		return errors.New("stdin cannot be both the targets and the file")
 	}
 	var once *fleet.Spool // for what can be read only once
-	if info, err := source.Stat(); err != nil || local == "-" || !info.Mode().IsRegular() && !info.IsDir() {
+	info, err := source.Stat()
+	canReopen := err == nil && local != "-" && (info.Mode().IsRegular() || info.IsDir())
+	if !canReopen {
 		if once, err = fleet.NewSpool(source); err != nil {
 			return err
 		}
 	}
 	work := func(ctx context.Context, c *client.Client, node fleet.Member, screen *console) (jsonResult, error) {
-		began, route, options := time.Now(), o.route, o.TransferOptions
-		route.Target, options.OnWarning = node.Target, func(text string) { say(screen.writer(os.Stderr), "%s", text) }
+		began := time.Now()
+		route := o.route
+		options := o.TransferOptions
+		route.Target = node.Target
+		options.OnWarning = func(text string) { say(screen.writer(os.Stderr), "%s", text) }
 		var result *ssmdv1.TransferResult
 		var err error
 		if once != nil {
@@ -141,7 +147,8 @@ func getCommand() *cobra.Command {
 				return err
 			}
 			remote, local := args[1], args[2]
-			if o.route.Target = args[0]; local == "-" && o.json {
+			o.route.Target = args[0]
+			if local == "-" && o.json {
 				return usageError(cmd, errors.New("stdout cannot hold both the file and --json"))
 			}
 			return o.run(remote, func(ctx context.Context, c *client.Client) (*ssmdv1.TransferResult, error) {

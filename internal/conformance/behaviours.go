@@ -110,7 +110,8 @@ func expectReason(err error, reason string) error {
 
 func timeout(ctx context.Context, n Node) error {
 	cmd := n.shell(ctx, "printf partial; sleep 600", "[Console]::Out.Write('partial'); Start-Sleep 600")
-	if cmd.Timeout = 3 * time.Second; n.Windows {
+	cmd.Timeout = 3 * time.Second
+	if n.Windows {
 		cmd.Timeout *= 4 // PowerShell is slow to start
 	}
 	output, err := cmd.Output()

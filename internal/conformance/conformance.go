@@ -59,7 +59,8 @@ func (e exchange) run(ctx context.Context, n Node) error { return e.check(n.shel
 
 func (e exchange) check(cmd *client.Cmd) error {
 	var stdout, stderr bytes.Buffer
-	if cmd.Stdout, cmd.Stderr = &stdout, &stderr; e.stdin != nil {
+	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	if e.stdin != nil {
 		cmd.Stdin = bytes.NewReader(e.stdin)
 	}
 	status, err := statusOf(cmd.Run())

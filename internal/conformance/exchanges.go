@@ -26,7 +26,9 @@ func exchanges() []exchange {
 	for b := range 256 {
 		everyByte = append(everyByte, byte(b))
 	}
-	noise, long, huge := Noise(1, 300_000), strings.Repeat("x", 100_000), strings.Repeat("0123456789abcde ", 1<<16-4)
+	noise := Noise(1, 300_000)
+	long := strings.Repeat("x", 100_000)
+	huge := strings.Repeat("0123456789abcde ", 1<<16-4)
 	frames := "~00000000 S 1 0\n#Q 0\n#K 1\n\x04\x03\x1a\x1c\x13\r\n\x1b[2J~.\n"
 	return []exchange{
 		{name: "output and status", sh: "echo 0; exit 3", ps: `[Console]::Out.Write("0` + "`n" + `"); exit 3`, stdout: "0\n", status: 3},

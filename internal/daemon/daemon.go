@@ -170,7 +170,8 @@ func drain(c config.Config, hurry <-chan struct{}, server *api.Server, doors *do
 
 func newLogger(level zapcore.Level) *zap.Logger {
 	format := zap.NewProductionEncoderConfig()
-	format.EncodeTime, format.EncodeDuration = zapcore.ISO8601TimeEncoder, zapcore.StringDurationEncoder
+	format.EncodeTime = zapcore.ISO8601TimeEncoder
+	format.EncodeDuration = zapcore.StringDurationEncoder
 	core := zapcore.NewCore(zapcore.NewJSONEncoder(format), zapcore.AddSync(impatient.NewWriter(os.Stderr, logTimeout)), level)
 	silent := zap.ErrorOutput(zapcore.AddSync(io.Discard)) // its errors would go where it has just failed
 	return zap.New(core, silent).With(zap.Int("pid", os.Getpid()))

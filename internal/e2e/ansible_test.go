@@ -112,7 +112,8 @@ func TestAnsibleBecome(t *testing.T) {
 	withEachAnsible(t, testbed.On(sandbox.Node{Isolated: true, Setup: setup}), func(t *testing.T, c controller) {
 		c.Env = append(c.Env, "SUDO_PASSWORD=sudo-secret", "ROOT_PASSWORD=root-secret", "SSMD_CONFIG="+c.Write("ssmd.yaml", "log_level: debug\naudit: {file: audit}\n"))
 		logs := c.Run(`ansible-playbook -vvvv "$PLAYS/become.yml"; cat audit "$SSMD_STATE_DIR/daemon.log"`)
-		if contains(t, logs, "--side-tty"); strings.Contains(logs, "-secret") {
+		contains(t, logs, "--side-tty")
+		if strings.Contains(logs, "-secret") {
 			t.Error("a password is in a log")
 		}
 		for _, method := range []string{"sudo", "su"} {

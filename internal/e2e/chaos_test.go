@@ -90,7 +90,8 @@ func runChaos(t *testing.T, operations, workers int, nodes []sandbox.Node) {
 
 	ran := map[string]int{}
 	for id := range strings.FieldsSeq(read(c.dir + "/ids")) {
-		if ran[id]++; ran[id] > 1 {
+		ran[id]++
+		if ran[id] > 1 {
 			t.Errorf("operation %s ran twice", id)
 		}
 	}
@@ -179,7 +180,8 @@ func (c *chaos) copyBothWays(ctx context.Context, route client.Route, id string,
 		return err
 	}
 	var back bytes.Buffer
-	if _, err = c.Client.GetWriter(ctx, route, path, &back, options{}); err == nil && !bytes.Equal(back.Bytes(), data) {
+	_, err = c.Client.GetWriter(ctx, route, path, &back, options{})
+	if err == nil && !bytes.Equal(back.Bytes(), data) {
 		return errors.New("a get is wrong")
 	}
 	return err

@@ -74,7 +74,8 @@ func TestKilledDaemonLeavesNoObstacleAndItsSessionsAreTerminated(t *testing.T) {
 	equal(t, "status", code, 255)
 	equal(t, "sessions after the kill", u.Sessions(""), 1)
 	journal := u.Run(`ls "$SSMD_RUNTIME_DIR"/*.sock; cat "$SSMD_STATE_DIR"/journal/*/*.json`)
-	if contains(t, journal, `"version":1`, `"target":"node"`); strings.Contains(journal, u.Keys().Secret) || strings.Contains(journal, u.Keys().ID) {
+	contains(t, journal, `"version":1`, `"target":"node"`)
+	if strings.Contains(journal, u.Keys().Secret) || strings.Contains(journal, u.Keys().ID) {
 		t.Errorf("the journal holds a key: %s", journal)
 	}
 

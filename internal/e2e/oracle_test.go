@@ -119,7 +119,8 @@ func (s *naiveSession) until(done func() bool) {
 		must(s.t, err)
 		got, err := s.channel.Receive(time.Now(), message)
 		must(s.t, err)
-		if s.screen += string(got.Output); got.KeyRequest != nil {
+		s.screen += string(got.Output)
+		if got.KeyRequest != nil {
 			key, err := s.kms.GenerateDataKey(s.t.Context(), &kms.GenerateDataKeyInput{KeyId: &got.KeyRequest.KeyID, NumberOfBytes: new(int32(64)), EncryptionContext: got.KeyRequest.Context})
 			must(s.t, err)
 			must(s.t, s.channel.SetKey(key.Plaintext, key.CiphertextBlob))

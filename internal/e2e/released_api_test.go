@@ -21,7 +21,8 @@ func (r release) checkGoNames(t *testing.T) {
 	testbed.Heavy(t)
 	var reported, excused []string
 	for line := range strings.Lines(read("testdata/released/excused.txt")) {
-		if line = strings.TrimSpace(line); line != "" && line[0] != '#' {
+		line = strings.TrimSpace(line)
+		if line != "" && line[0] != '#' {
 			excused = append(excused, line)
 		}
 	}

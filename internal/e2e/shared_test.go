@@ -109,7 +109,8 @@ func (m *team) serve(name, config string) sharedDaemon {
 
 func (m *team) trust(pair *tls.Certificate) *tls.Config {
 	config := &tls.Config{RootCAs: x509.NewCertPool()}
-	if config.RootCAs.AddCert(m.ca.Leaf); pair != nil {
+	config.RootCAs.AddCert(m.ca.Leaf)
+	if pair != nil {
 		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return pair, nil }
 	}
 	return config
@@ -275,7 +276,8 @@ func TestExampleControllerAndGrpcurl(t *testing.T) {
 	d := m.serve("daemon", "callers: [{name: c, token_sha256: "+hashed("t")+`, allow: [{methods: "*", nodes: "*"}]}]`)
 	m.Env = append(m.Env, "SSMD_ADDR="+d.addr, "SSMD_TOKEN=t", "TMPDIR="+m.Home)
 	build := exec.Command("go", "build", "-o", m.Home+"/controller", "./examples/controller")
-	if build.Dir = testbed.Root(t); build.Run() != nil {
+	build.Dir = testbed.Root(t)
+	if build.Run() != nil {
 		t.Fatal("the example does not build")
 	}
 	dir := testbed.Dir(t)

@@ -43,7 +43,8 @@ func TestProgramsThatExpectSSH(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			if testbed.Need(t, name); name == "sftp" && !strings.Contains(names("/usr/lib/openssh")+names("/usr/libexec/openssh")+names("/usr/libexec"), "sftp-server") {
+			testbed.Need(t, name)
+			if name == "sftp" && !strings.Contains(names("/usr/lib/openssh")+names("/usr/libexec/openssh")+names("/usr/libexec"), "sftp-server") {
 				testbed.Missing(t, "sftp-server")
 			}
 			u := testbed.NewUser(t, testbed.On(sandbox.Node{}, sandbox.Node{ID: "bare", Without: []string{"python"}}))

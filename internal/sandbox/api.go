@@ -97,7 +97,9 @@ func (s *Sandbox) serveAPI(w http.ResponseWriter, r *http.Request) {
 	format := jsonFormat
 	prefix, action, _ := strings.Cut(r.Header.Get("X-Amz-Target"), ".")
 	if r.PathValue("operation") != "" {
-		format, prefix, action = cborFormat, r.PathValue("service"), r.PathValue("operation")
+		format = cborFormat
+		prefix = r.PathValue("service")
+		action = r.PathValue("operation")
 	}
 	if action == "" {
 		s.serveSTS(w, r, body)

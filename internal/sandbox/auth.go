@@ -61,7 +61,12 @@ func (s *Sandbox) authenticate(r *http.Request, body []byte, service string) (*p
 	if match == nil {
 		return nil, "", &apiError{"MissingAuthenticationTokenException", "Missing Authentication Token"}
 	}
-	keyID, scope, region, signedFor, signedHeaders, signature := match[1], match[2], match[3], match[4], match[5], match[6]
+	keyID := match[1]
+	scope := match[2]
+	region := match[3]
+	signedFor := match[4]
+	signedHeaders := match[5]
+	signature := match[6]
 	s.mu.Lock()
 	who := s.principals[keyID]
 	s.mu.Unlock()

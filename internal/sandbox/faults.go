@@ -76,7 +76,8 @@ func (d *dice) roll() fate {
 	defer d.mu.Unlock()
 	roll := d.source.Float64()
 	for i, chance := range [...]float64{d.faults.Drop, d.faults.Duplicate, d.faults.Reorder, d.faults.Disconnect} {
-		if roll -= chance; roll < 0 {
+		roll -= chance
+		if roll < 0 {
 			return dropped + fate(i)
 		}
 	}
@@ -120,7 +121,8 @@ func (s *Sandbox) refusal(call Call) string {
 	defer s.mu.Unlock()
 	for i, r := range s.refusals {
 		if r.Action == call.Action && (r.Principal == "" || r.Principal == call.Principal) {
-			if r.Times--; r.Times == 0 {
+			r.Times--
+			if r.Times == 0 {
 				s.refusals = slices.Delete(s.refusals, i, i+1)
 			}
 			return r.Code

@@ -207,7 +207,11 @@ func (n *node) startSession(r *relay) agentEnd {
 		TranslateInputLine: n.Windows,
 	}
 	if r.port != "" {
-		config.Port, config.KeyID, config.Profile, config.TerminalDelay, config.FirstReadDelay = r.port, "", "", 0, 0
+		config.Port = r.port
+		config.KeyID = ""
+		config.Profile = ""
+		config.TerminalDelay = 0
+		config.FirstReadDelay = 0
 		config.OpenTerminal = func() (agent.Terminal, error) { return agent.DialPort(r.port) }
 	}
 	return agent.Start(config)

@@ -32,7 +32,8 @@ func (n *node) processes() map[int]string {
 func (n *node) owns(pid int, dir string) bool {
 	if n.machine != nil { // sudo and su clear the environment, but cannot leave the namespace
 		mounts, _ := os.Readlink(dir + "/ns/mnt")
-		return mounts == n.machine.namespace && pid != n.machine.holder.Process.Pid && (n.real == nil || pid != n.real.pid())
+		isOurs := pid == n.machine.holder.Process.Pid || n.real != nil && pid == n.real.pid()
+		return mounts == n.machine.namespace && !isOurs
 	}
 	environ, _ := os.ReadFile(dir + "/environ")
 	return slices.Contains(strings.Split(string(environ), "\x00"), n.marker())

@@ -90,7 +90,8 @@ func (n *node) startRealAgent() error {
 		"AWS_EC2_METADATA_DISABLED=true", "SSL_CERT_FILE=" + s.CAFile(),
 	}, env...)
 	s.mu.Lock()
-	if err = a.process.Start(); err == nil {
+	err = a.process.Start()
+	if err == nil {
 		n.real = a
 	}
 	s.mu.Unlock()
@@ -184,12 +185,14 @@ type remoteSession struct {
 func (a *realAgent) startSession(r *relay) agentEnd {
 	session := &remoteSession{agent: a, relay: r, attached: make(chan struct{})}
 	r.remote.Store(session)
-	name, document := ShellDocument, object{
+	name := ShellDocument
+	document := object{
 		"schemaVersion": "1.0", "sessionType": "Standard_Stream",
 		"inputs": object{"kmsKeyId": r.node.keyID(), "shellProfile": object{"linux": r.node.Profile}},
 	}
 	if r.port != "" {
-		name, document = SSHDocument, object{"schemaVersion": "1.0", "sessionType": "Port", "properties": object{"portNumber": r.port}}
+		name = SSHDocument
+		document = object{"schemaVersion": "1.0", "sessionType": "Port", "properties": object{"portNumber": r.port}}
 	}
 	content, _ := json.Marshal(object{"SessionId": r.id, "DocumentName": name, "DocumentContent": document})
 	a.control.Load().write(serviceFrame("interactive_shell", object{"SchemaVersion": 1, "TaskId": r.id, "Topic": "session", "Content": string(content)}))

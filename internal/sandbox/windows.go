@@ -37,7 +37,8 @@ func installPowerShell(bin string) (env []string, err error) {
 func (n *node) openConsole(env []string) (agent.Terminal, error) {
 	overlaps := n.logons.Add(1) > 1
 	time.Sleep(logonTime)
-	if n.logons.Add(-1); overlaps {
+	n.logons.Add(-1)
+	if overlaps {
 		n.sandbox.count(&n.sandbox.counts.LogonRaces, 1)
 		return nil, errors.New("the user name or password is incorrect")
 	}

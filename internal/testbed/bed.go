@@ -50,7 +50,9 @@ func On(nodes ...sandbox.Node) Options { return Options{Sandbox: sandbox.Config{
 func NewSandbox(t testing.TB, o Options) *sandbox.Sandbox {
 	t.Helper()
 	c := o.Sandbox
-	c.Quick, c.NoQuotas, c.Nodes = !o.Slow, !o.Quotas, append([]sandbox.Node(nil), c.Nodes...)
+	c.Quick = !o.Slow
+	c.NoQuotas = !o.Quotas
+	c.Nodes = append([]sandbox.Node(nil), c.Nodes...)
 	if len(c.Nodes) == 0 {
 		c.Nodes = []sandbox.Node{{}}
 	}

@@ -26,7 +26,9 @@ func (c *Call) Start(ctx context.Context, route Route, command session.Command, 
 	if err != nil {
 		return nil, err
 	}
-	request.Timeout, request.NoStdin, request.Dense = options.Timeout, options.NoStdin, options.Dense
+	request.Timeout = options.Timeout
+	request.NoStdin = options.NoStdin
+	request.Dense = options.Dense
 	return c.broker.config.Pool.Start(ctx, request, command)
 }
 
@@ -60,7 +62,8 @@ func (c *Call) Equip(ctx context.Context, route Route, job *transfer.Job) (err e
 	c.entry.Path = job.Path
 	wanted := access.Request{User: &job.User}
 	if job.Bucket != nil {
-		wanted.Bucket, wanted.Endpoint = &job.Bucket.Name, &job.Bucket.EndpointURL
+		wanted.Bucket = &job.Bucket.Name
+		wanted.Endpoint = &job.Bucket.EndpointURL
 	}
 	job.Request, err = c.authorize(ctx, route, wanted)
 	if err == nil {

@@ -59,7 +59,8 @@ func Load(path string, listen []string) (Config, error) {
 		if err != nil {
 			return c, err
 		}
-		if d.decode(root, reflect.ValueOf(&c).Elem(), ""); d.err() != nil {
+		d.decode(root, reflect.ValueOf(&c).Elem(), "")
+		if d.err() != nil {
 			return c, d.err()
 		}
 		for _, file := range []*string{&c.TLS.Cert, &c.TLS.Key, &c.TLS.ClientCA, &c.StateDir, &c.Audit.File} {

@@ -80,6 +80,7 @@ func whyNothingMatches(list, pattern string) string {
 	open := strings.Contains(pattern, "*")
 	fits := func(shape string) bool { return regexp.MustCompile(shape).MatchString(pattern) }
 	id, _ := nodeid.Parse(pattern)
+	couldBeRole := func() bool { return canStart(pattern, "arn:") && (open || fits(`^arn:[a-z-]+:iam::\d{12}:role/\S+$`)) }
 	switch {
 	case list == "nodes" && strings.HasPrefix(pattern, "tag:"):
 	case list == "nodes" && strings.Contains(pattern, "="):
@@ -92,7 +93,7 @@ func whyNothingMatches(list, pattern string) string {
 		return "expected an id, in which only * is special, or tag:Key=Value"
 	case list == "regions" && !fits(`^[a-z*][a-z0-9*-]*$`), list == "regions" && fits(`-\d[a-z]$`):
 		return "a region is written like eu-west-1"
-	case list == "roles" && pattern != "" && (!canStart(pattern, "arn:") || !open && !fits(`^arn:[a-z-]+:iam::\d{12}:role/\S+$`)):
+	case list == "roles" && pattern != "" && !couldBeRole():
 		return "a role is written like arn:aws:iam::123456789012:role/NAME"
 	case list == "buckets" && strings.Contains(pattern, "://"):
 		return "give only the bucket's name"

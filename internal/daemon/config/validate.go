@@ -58,12 +58,15 @@ func (c *Config) validateGrant(d *decoder, at string, grant access.Grant, taken 
 	if grant.Certificate != "" && c.TLS.ClientCA == "" {
 		d.report(at+".certificate", "it needs tls.client_ca")
 	}
-	if sum, err := hex.DecodeString(grant.TokenSHA256); grant.TokenSHA256 != "" && (err != nil || len(sum) != sha256.Size) {
+	sum, err := hex.DecodeString(grant.TokenSHA256)
+	isHash := err == nil && len(sum) == sha256.Size
+	if grant.TokenSHA256 != "" && !isHash {
 		d.report(at+".token_sha256", "expected the 64 hexadecimal digits of the token's SHA-256, not the token")
 	}
 	if grant.UnixUser != "" {
 		uid, err := access.LookupUID(grant.UnixUser)
-		if grant.UnixUser = strconv.Itoa(uid); err != nil {
+		grant.UnixUser = strconv.Itoa(uid)
+		if err != nil {
 			d.report(at+".unix_user", "%v", err)
 		}
 	}
@@ -81,7 +84,8 @@ func (c *Config) validateGrant(d *decoder, at string, grant access.Grant, taken 
 }
 
 func validateRule(d *decoder, at string, rule access.Rule) {
-	known, nodeless := []string{"*"}, []string{"ListSessions", "CloseSessions", "Shutdown"}
+	known := []string{"*"}
+	nodeless := []string{"ListSessions", "CloseSessions", "Shutdown"}
 	methods := ssmdv1.File_ssmd_v1_service_proto.Services().Get(0).Methods()
 	for i := range methods.Len() {
 		if name := string(methods.Get(i).Name()); name != access.MethodResolve {
@@ -109,7 +113,8 @@ func validateRule(d *decoder, at string, rule access.Rule) {
 	for i, node := range rule.Nodes {
 		tag, isTag := strings.CutPrefix(node, "tag:")
 		key, value, _ := strings.Cut(tag, "=")
-		if isTag && (key == "" || value == "" || strings.Contains(tag, "*")) || strings.HasPrefix(node, "name:") {
+		isExactTag := key != "" && value != "" && !strings.Contains(tag, "*")
+		if isTag && !isExactTag || strings.HasPrefix(node, "name:") {
 			d.report(fmt.Sprintf("%s.nodes[%d]", at, i), "expected an id, which may hold *, or an exact tag:Key=Value")
 		}
 	}

@@ -37,7 +37,8 @@ func (r *report) trySession(ctx context.Context, call *broker.Call, route broker
 	var output bytes.Buffer
 	exit, err := process.Wait(&output, &output)
 	survived := err == nil
-	if survived && (exit.Status != 0 || string(bytes.TrimSpace(output.Bytes())) != broker.RehearsalWord) {
+	isExact := exit.Status == 0 && string(bytes.TrimSpace(output.Bytes())) == broker.RehearsalWord
+	if survived && !isExact {
 		err = &fault.Error{
 			Reason: fault.CorruptOutput,
 			Cause:  fmt.Sprintf("`echo %s` gave status %d and %.200q", broker.RehearsalWord, exit.Status, output.Bytes()),
@@ -83,7 +84,8 @@ func (r *report) addSteps(info session.Info, failure *fault.Error) {
 			}
 		}
 		if check.Spent == 0 && group.name == "kms" {
-			check.Skipped, check.Detail = true, "the session is not encrypted with KMS"
+			check.Skipped = true
+			check.Detail = "the session is not encrypted with KMS"
 		}
 		left -= check.Spent
 		r.checks = append(r.checks, check)

@@ -175,7 +175,8 @@ func joinProcessLines(text string) (lines []string) {
 		case inProcess && indent(line) > indent(lines[len(lines)-1]):
 			lines[len(lines)-1] += "\n" + trimmed
 		default:
-			lines, inProcess = append(lines, line), strings.HasPrefix(strings.ToLower(trimmed), "credential_process")
+			lines = append(lines, line)
+			inProcess = strings.HasPrefix(strings.ToLower(trimmed), "credential_process")
 		}
 	}
 	return lines

@@ -80,7 +80,8 @@ func load(ctx context.Context, selector Selector, files translation, log *zap.Lo
 	metadata.configure(cfg)
 	if cfg.Region == "" {
 		region := metadata.region(ctx)
-		if selector.Region = region; region != "" {
+		selector.Region = region
+		if region != "" {
 			return load(ctx, selector, files, log) // the providers need it from the start
 		}
 	}
@@ -109,7 +110,8 @@ func load(ctx context.Context, selector Selector, files translation, log *zap.Lo
 
 	var lifetime time.Duration
 	if !keys.CanExpire && src.isProcess {
-		src.definition, lifetime = append(src.definition, keys.AccessKeyID), processKeysLifetime
+		src.definition = append(src.definition, keys.AccessKeyID)
+		lifetime = processKeysLifetime
 	}
 	return session.NewIdentity(session.IdentityConfig{
 		Key:     fmt.Sprintf("%x", sha256.Sum256([]byte(strings.Join(src.definition, "\x00")))),

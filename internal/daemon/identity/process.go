@@ -28,7 +28,9 @@ func newProcess(text, dir string) process {
 			word = value
 		}
 		_, err := os.Stat(filepath.Join(dir, word))
-		return word != "" && !filepath.IsAbs(word) && (err == nil || strings.HasPrefix(word, "./") || strings.HasPrefix(word, "../"))
+		isRelative := word != "" && !filepath.IsAbs(word)
+		looksLikePath := strings.HasPrefix(word, "./") || strings.HasPrefix(word, "../")
+		return isRelative && (err == nil || looksLikePath)
 	}
 	programIsRelative := strings.Contains(p.argv[0], "/") && !filepath.IsAbs(p.argv[0])
 	arguments := p.argv[1:]

@@ -121,7 +121,8 @@ func (r *Resolver) lookUp(selector Selector, files awsFiles, lastErr error) cach
 	defer cancel()
 	c := cached{files: files.hash()}
 	var lifetime time.Duration
-	if c.identity, lifetime, c.err = load(ctx, selector, files.translate(selector.Dir), r.log); c.err != nil {
+	c.identity, lifetime, c.err = load(ctx, selector, files.translate(selector.Dir), r.log)
+	if c.err != nil {
 		lifetime = rememberFailure
 		if lastErr == nil {
 			r.log.Warn("no AWS identity", zap.Error(c.err))

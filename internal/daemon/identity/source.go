@@ -70,32 +70,40 @@ func (s *source) profile(p *config.SharedConfig, env config.EnvConfig) {
 	case p.WebIdentityTokenFile != "":
 		s.webIdentity(p.WebIdentityTokenFile)
 	case p.SSOAccountID != "":
-		s.label, s.account = "SSO role "+p.SSORoleName+" in account "+p.SSOAccountID, p.SSOAccountID
+		s.label = "SSO role " + p.SSORoleName + " in account " + p.SSOAccountID
+		s.account = p.SSOAccountID
 		s.definition = []string{"sso", p.SSOSessionName, p.SSOStartURL, p.SSOAccountID, p.SSORoleName}
 		s.hint = "run: aws sso login --profile " + shellWord(p.Profile)
 	case p.LoginSession != "":
-		s.label, s.definition = "console login "+p.LoginSession, []string{"login", p.LoginSession}
+		s.label = "console login " + p.LoginSession
+		s.definition = []string{"login", p.LoginSession}
 		s.hint = "run: aws login --profile " + shellWord(p.Profile)
 	case p.CredentialProcess != "":
 		s.label, s.definition, s.isProcess = "credential_process", s.processes[p.CredentialProcess].definition(), true
 		s.hint = "run the profile's credential_process by hand. As in the AWS CLI, no shell expands it; and the daemon has no terminal on which it could ask"
 	case p.CredentialSource != "Ec2InstanceMetadata" && env.ContainerCredentialsEndpoint+env.ContainerCredentialsRelativePath != "":
-		s.label, s.definition = "the container's role", []string{"container", env.ContainerCredentialsEndpoint, env.ContainerCredentialsRelativePath}
+		s.label = "the container's role"
+		s.definition = []string{"container", env.ContainerCredentialsEndpoint, env.ContainerCredentialsRelativePath}
 		s.hint = "check the task's or the pod's role"
 	default:
 		host, _ := os.Hostname() // a journal may lie in a home that several instances share
-		s.label, s.definition, s.isMetadata = "the instance's role", []string{"instance", host}, true
+		s.label = "the instance's role"
+		s.definition = []string{"instance", host}
+		s.isMetadata = true
 		s.hint = "set AWS_PROFILE or AWS_ACCESS_KEY_ID, pass --profile, or run `aws configure`"
 	}
 	s.assume(p.RoleARN, p.RoleSessionName, p.ExternalID)
 }
 
 func (s *source) keys(id string) {
-	s.label, s.definition = "access key "+id[:min(4, len(id))]+"..."+id[max(0, len(id)-4):], []string{"keys", id}
+	s.label = "access key " + id[:min(4, len(id))] + "..." + id[max(0, len(id)-4):]
+	s.definition = []string{"keys", id}
 }
 
 func (s *source) webIdentity(tokenFile string) {
-	s.label, s.definition, s.hint = "web identity", []string{"web", tokenFile}, "check the token file and the role's trust policy"
+	s.label = "web identity"
+	s.definition = []string{"web", tokenFile}
+	s.hint = "check the token file and the role's trust policy"
 }
 
 func (s *source) assume(role string, settings ...string) {
@@ -116,7 +124,8 @@ func (s *source) explain(err error, metadata *metadataClient) error {
 	answer, answered := errors.AsType[smithy.APIError](err)
 	switch {
 	case answered && strings.Contains(text, "AssumeRole") && answer.ErrorCode() == "AccessDenied":
-		e.Reason, e.Hint = fault.AccessDenied, "allow sts:AssumeRole in the identity's IAM policy and in the role's trust policy"
+		e.Reason = fault.AccessDenied
+		e.Hint = "allow sts:AssumeRole in the identity's IAM policy and in the role's trust policy"
 		text = "sts:AssumeRole is denied; AWS says: " + answer.ErrorMessage()
 	case s.isMetadata && strings.Contains(text, "EC2 IMDS"):
 		why, hint := metadata.diagnose(err)
@@ -141,7 +150,8 @@ func explainLoad(selector Selector, err error) error {
 		e.Hint = `run: eval "$(aws configure export-credentials --profile ` + shellWord(profile) + ` --format env)", then leave out --profile`
 	}
 	if missing, ok := errors.AsType[config.SharedConfigProfileNotExistError](err); ok {
-		e.Cause, e.Hint = fmt.Sprintf("there is no AWS profile %q", showComments.Replace(missing.Profile)), "`aws configure list-profiles` shows the names"
+		e.Cause = fmt.Sprintf("there is no AWS profile %q", showComments.Replace(missing.Profile))
+		e.Hint = "`aws configure list-profiles` shows the names"
 	}
 	return e
 }

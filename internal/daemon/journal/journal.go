@@ -109,7 +109,9 @@ func (j *Journal) Add(sessionID, target string, id *session.Identity) {
 // TryAdd records a session. A journal that cannot be written stops no command.
 func (j *Journal) TryAdd(sessionID, target string, id *session.Identity) error {
 	record := newRecord(id)
-	record.SessionID, record.Target, record.Started = sessionID, target, time.Now().UTC()
+	record.SessionID = sessionID
+	record.Target = target
+	record.Started = time.Now().UTC()
 	text, err := json.Marshal(record)
 	if err == nil {
 		err = os.WriteFile(j.path(sessionID), append(text, '\n'), 0o600)

@@ -4,9 +4,12 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"syscall"
 	"testing"
 
 	"go.uber.org/zap"
+
+	"github.com/ssmd/ssmd/session"
 )
 
 // version1 is a record as the first release writes it. It must always open.
@@ -36,5 +39,20 @@ func TestOnlyOrphansInAKnownFormatAreAdopted(t *testing.T) {
 	}
 	if left, _ := os.ReadDir(living.dir); len(left) != 2 || len(next.Adopt(all)) != 0 {
 		t.Errorf("left: %v", left)
+	}
+}
+
+func TestFullDiskIsToldAndLeavesNoRecord(t *testing.T) {
+	journal, err := Open(t.TempDir(), zap.NewNop())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer journal.Close()
+	if err := os.Symlink("/dev/full", journal.path("me-1")); err != nil {
+		t.Fatal(err)
+	}
+	err = journal.TryAdd("me-1", "i-1", session.NewIdentity(session.IdentityConfig{}))
+	if left, _ := os.ReadDir(journal.dir); !errors.Is(err, syscall.ENOSPC) || len(left) > 0 {
+		t.Errorf("got %v, and %v is left", err, left)
 	}
 }

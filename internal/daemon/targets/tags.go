@@ -52,13 +52,17 @@ func tagsOf(ctx context.Context, id *session.Identity, nodes []string) (map[stri
 	if err != nil {
 		return nil, err
 	}
-	tags, request := map[string]map[string]string{}, &tagging.GetResourcesInput{}
+	tags := map[string]map[string]string{}
+	request := &tagging.GetResourcesInput{}
 	for _, node := range nodes {
-		resource.Region, resource.Service, resource.Resource = id.Config().AWS.Region, "ec2", "instance/"+node
+		resource.Region = id.Config().AWS.Region
+		resource.Service = "ec2"
+		resource.Resource = "instance/" + node
 		if strings.HasPrefix(node, "mi-") {
 			resource.Service, resource.Resource = "ssm", "managed-instance/"+node
 		}
-		tags[node], request.ResourceARNList = map[string]string{}, append(request.ResourceARNList, resource.String())
+		tags[node] = map[string]string{}
+		request.ResourceARNList = append(request.ResourceARNList, resource.String())
 	}
 	answer, err := tagging.NewFromConfig(id.Config().AWS).GetResources(ctx, request)
 	if err != nil {

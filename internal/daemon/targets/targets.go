@@ -42,7 +42,8 @@ func Filters(tags []string) (filters []types.InstanceInformationStringFilter, er
 		}
 		i := slices.IndexFunc(filters, func(f types.InstanceInformationStringFilter) bool { return *f.Key == "tag:"+key })
 		if i < 0 {
-			i, filters = len(filters), append(filters, types.InstanceInformationStringFilter{Key: new("tag:" + key)})
+			i = len(filters)
+			filters = append(filters, types.InstanceInformationStringFilter{Key: new("tag:" + key)})
 		}
 		filters[i].Values = append(filters[i].Values, value)
 	}

@@ -59,7 +59,10 @@ func readHeader(stdout *bufio.Reader) (h header, err error) {
 	}
 	var modified int64
 	if words := strings.SplitN(strings.TrimSpace(string(line)), " ", 4); len(words) == 4 {
-		h.Type, h.how, h.packing, h.facts = words[0], words[1], words[2], words[3]
+		h.Type = words[0]
+		h.how = words[1]
+		h.packing = words[2]
+		h.facts = words[3]
 	}
 	if _, err := fmt.Sscanf(h.facts, "%d %o %d", &h.Size, &h.Mode, &modified); err != nil || h.Size < 0 {
 		return h, &fault.Error{Reason: fault.FileError, Cause: fmt.Sprintf("the node's description %.100q is unreadable", line)}
@@ -121,7 +124,8 @@ func (j *Job) Get(ctx context.Context, d Download) (Result, error) {
 		result.Unchanged = true
 		return result, nil
 	case h.how == "ranges":
-		if viaS3 = j.useS3(ctx, h.Size); viaS3 {
+		viaS3 = j.useS3(ctx, h.Size)
+		if viaS3 {
 			err = j.getViaS3(ctx, h, out)
 		} else {
 			err = j.getRanges(ctx, h, out)
@@ -174,7 +178,8 @@ func (j *Job) open(ctx context.Context, d Download, out *sink) (first header, su
 // one slow range does not idle the others.
 func (j *Job) getRanges(ctx context.Context, h header, out io.Writer) error {
 	group, ctx := errgroup.WithContext(ctx)
-	inOrder, stripes := make(chan chan []byte, j.stripes()+4), make(chan struct{}, j.stripes())
+	inOrder := make(chan chan []byte, j.stripes()+4)
+	stripes := make(chan struct{}, j.stripes())
 	group.Go(func() error {
 		defer close(inOrder)
 		for offset := int64(0); offset < h.Size; offset += rangeSize {
@@ -223,7 +228,8 @@ func (j *Job) getRange(ctx context.Context, h header, offset int64, data []byte)
 		if err == nil {
 			_, err = io.ReadFull(contents, data)
 		}
-		if short = endsEarly(err); err == nil && packing == packGzip {
+		short = endsEarly(err)
+		if err == nil && packing == packGzip {
 			j.notePacking(wire.count, len(data))
 		}
 		return err

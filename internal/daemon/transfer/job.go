@@ -119,7 +119,8 @@ func (j *Job) run(ctx context.Context, s step) (stderr string, err error) {
 		mayRepeat := attempt < maxAttempts && ctx.Err() == nil && (s.once == nil || !s.once())
 		if !lost || !mayRepeat {
 			e = new(*e)
-			e.Cause, e.MayHaveStarted = fmt.Sprintf("%q: %s", j.Path, e.Cause), e.MayHaveStarted && s.publishes
+			e.Cause = fmt.Sprintf("%q: %s", j.Path, e.Cause)
+			e.MayHaveStarted = e.MayHaveStarted && s.publishes
 			return stderr, e
 		}
 		j.retries.Add(1)
@@ -130,12 +131,14 @@ func (j *Job) attempt(ctx context.Context, s step) (string, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	command := s.script.command()
-	command.User, command.Env = j.User, append([]string{"x_path=" + j.Path}, j.shared...)
+	command.User = j.User
+	command.Env = append([]string{"x_path=" + j.Path}, j.shared...)
 	for name, value := range s.args {
 		command.Env = append(command.Env, fmt.Sprint("x_", name, "=", value))
 	}
 	request := j.Request
-	if request.NoStdin, request.Bulk = s.stdin == nil && s.talk == nil, s.bulk; s.bulk {
+	request.NoStdin, request.Bulk = s.stdin == nil && s.talk == nil, s.bulk
+	if s.bulk {
 		request.MaxSessions = j.Parallel
 	}
 	process, err := j.Pool.Start(ctx, request, command)
@@ -157,7 +160,8 @@ func (j *Job) attempt(ctx context.Context, s step) (string, error) {
 		stdout = writer
 		go func() {
 			defer close(talked)
-			if talkErr = s.talk(bufio.NewReader(reader), process); talkErr != nil && !endsEarly(talkErr) {
+			talkErr = s.talk(bufio.NewReader(reader), process)
+			if talkErr != nil && !endsEarly(talkErr) {
 				cancel()
 			}
 			_, _ = io.Copy(io.Discard, reader)
@@ -203,9 +207,11 @@ func scriptError(status int64, stderr string) *fault.Error {
 	case status == 20:
 		e.Reason = fault.FileNotFound
 	case status == 21 || strings.Contains(stderr, "changed as we read it"):
-		e.Reason, e.Hint = fault.FileChanged, "copy it on the node first, or try again when nothing writes to it"
+		e.Reason = fault.FileChanged
+		e.Hint = "copy it on the node first, or try again when nothing writes to it"
 	case status == 22:
-		e.Reason, e.Hint = fault.ChecksumMismatch, "nothing was replaced; try again"
+		e.Reason = fault.ChecksumMismatch
+		e.Hint = "nothing was replaced; try again"
 	case strings.Contains(strings.ToLower(stderr), "permission denied"):
 		e.Hint = "--user root reads and writes through sudo"
 	}
@@ -215,7 +221,8 @@ func scriptError(status int64, stderr string) *fault.Error {
 func printable(stderr string) string {
 	var lines []string
 	for line := range strings.Lines(phases.Printable(stderr)) {
-		if line = strings.TrimSpace(line); line != "" && !strings.HasPrefix(line, checksumPrefix) && len(lines) < 4 {
+		line = strings.TrimSpace(line)
+		if line != "" && !strings.HasPrefix(line, checksumPrefix) && len(lines) < 4 {
 			lines = append(lines, line[:min(len(line), 500)])
 		}
 	}
@@ -227,7 +234,8 @@ type limitedText []byte
 
 func (t *limitedText) Write(p []byte) (int, error) {
 	const half = 8 << 10
-	if *t = append(*t, p...); len(*t) > 2*half {
+	*t = append(*t, p...)
+	if len(*t) > 2*half {
 		*t = append((*t)[:half], (*t)[len(*t)-half:]...)
 	}
 	return len(p), nil

@@ -69,7 +69,8 @@ type source struct {
 func (s *source) Read(p []byte) (int, error) {
 	n, err := s.upload.Data.Read(p)
 	s.hash.Write(p[:n])
-	if s.size += int64(n); errors.Is(err, io.EOF) && s.digest() != s.upload.Committed() {
+	s.size += int64(n)
+	if errors.Is(err, io.EOF) && s.digest() != s.upload.Committed() {
 		err = s.job.fail(fault.ChecksumMismatch, "the data does not match its commit")
 	}
 	return n, err
@@ -127,7 +128,9 @@ func (j *Job) Put(ctx context.Context, u Upload) (Result, error) {
 		err = j.putDevice(ctx, &u, rest, src)
 	}
 	result := j.result(src.digest(), o.path)
-	if result.ViaS3, result.Unchanged = viaS3, o.verdict == "same" && u.Expected != nil; result.Unchanged {
+	result.ViaS3 = viaS3
+	result.Unchanged = o.verdict == "same" && u.Expected != nil
+	if result.Unchanged {
 		result.Digest = *u.Expected
 	}
 	return result, err
@@ -206,7 +209,8 @@ func (j *Job) putLarge(ctx context.Context, u *Upload, data io.Reader, src *sour
 	}
 	defer j.keepTemporary(ctx)()
 
-	if viaS3 = u.Expected != nil && j.useS3(ctx, u.Expected.Size); viaS3 {
+	viaS3 = u.Expected != nil && j.useS3(ctx, u.Expected.Size)
+	if viaS3 {
 		err = j.putViaS3(ctx, u, data)
 	} else {
 		err = j.putRanges(ctx, u, data, o.packing)
@@ -249,12 +253,14 @@ func (j *Job) putRanges(ctx context.Context, u *Upload, data io.Reader, packing 
 	for offset, more := int64(0), true; more && ctx.Err() == nil; offset += rangeSize {
 		buffer := rangeBuffers.Get().(*[rangeSize]byte)
 		n, err := io.ReadFull(data, buffer[:])
-		if more = err == nil; !more && !errors.Is(err, io.EOF) && !errors.Is(err, io.ErrUnexpectedEOF) {
+		more = err == nil
+		if !more && !errors.Is(err, io.EOF) && !errors.Is(err, io.ErrUnexpectedEOF) {
 			stripes.Go(func() error { return err })
 			break
 		}
 		stdin := j.pack(packing, buffer[:n])
-		if rangeBuffers.Put(buffer); n == 0 {
+		rangeBuffers.Put(buffer)
+		if n == 0 {
 			break
 		}
 		stripes.Go(func() error {

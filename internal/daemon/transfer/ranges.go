@@ -23,7 +23,8 @@ func (j *Job) choosePacking(offered string) string {
 }
 
 func (j *Job) notePacking(packed, plain int) (paid bool) {
-	if paid = packed*20 < plain*19; !paid {
+	paid = packed*20 < plain*19
+	if !paid {
 		j.unpacked.Store(8)
 	}
 	return paid
@@ -38,7 +39,8 @@ func (j *Job) pack(offered string, data []byte) []byte {
 		w.Reset(packed)
 		_, _ = w.Write(data) // a bytes.Buffer takes everything
 		_ = w.Close()
-		if w.Reset(nil); j.notePacking(packed.Len(), len(data)) {
+		w.Reset(nil)
+		if j.notePacking(packed.Len(), len(data)) {
 			return packed.Bytes()
 		}
 	}

@@ -45,10 +45,11 @@ func (b *Bucket) validate() error {
 		return nil
 	}
 	endpoint, err := url.Parse(b.EndpointURL)
+	isURL := err == nil && endpoint.Host != "" && (endpoint.Scheme == "https" || endpoint.Scheme == "http")
 	switch {
 	case b.Name == "" || strings.ContainsFunc(b.Name+b.Region+b.SSEKeyID, func(r rune) bool { return r <= ' ' || r > '~' }) || strings.Contains(b.Name, "://"):
 		return fault.Invalid(fmt.Sprintf("%.80q is not a bucket's name, or its region or key is not one word", b.Name))
-	case b.EndpointURL != "" && (err != nil || endpoint.Host == "" || endpoint.Scheme != "https" && endpoint.Scheme != "http"):
+	case b.EndpointURL != "" && !isURL:
 		return fault.Invalid(fmt.Sprintf("%.80q is not an endpoint's URL", b.EndpointURL))
 	case b.SSE != "" && b.SSE != "AES256" && b.SSE != "aws:kms":
 		return fault.Invalid("server-side encryption must be AES256 or aws:kms")
@@ -67,10 +68,12 @@ func optional(text string) *string {
 
 func (j *Job) s3() *s3.Client {
 	return s3.NewFromConfig(j.Request.Identity.Config().AWS, func(o *s3.Options) {
-		o.Region, o.UsePathStyle = cmp.Or(j.Bucket.Region, o.Region), j.Bucket.PathStyle
+		o.Region = cmp.Or(j.Bucket.Region, o.Region)
+		o.UsePathStyle = j.Bucket.PathStyle
 		o.BaseEndpoint = cmp.Or(optional(j.Bucket.EndpointURL), o.BaseEndpoint)
 		// The SHA-256 of the whole covers this, and some stores mangle the SDK's trailers.
-		o.RequestChecksumCalculation, o.ResponseChecksumValidation = aws.RequestChecksumCalculationWhenRequired, aws.ResponseChecksumValidationWhenRequired
+		o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
+		o.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired
 	})
 }
 
@@ -85,8 +88,10 @@ func (j *Job) s3Error(action string, err error) error {
 		return e
 	}
 	e := j.Request.Identity.Explain(action, "the bucket "+j.Bucket.Name, err)
-	if e.Cause = fmt.Sprintf("%q: %s", j.Path, e.Cause); e.Reason != fault.AccessDenied {
-		e.Reason, e.Hint = fault.S3Failed, "check the bucket's name and region, or leave it out"
+	e.Cause = fmt.Sprintf("%q: %s", j.Path, e.Cause)
+	if e.Reason != fault.AccessDenied {
+		e.Reason = fault.S3Failed
+		e.Hint = "check the bucket's name and region, or leave it out"
 	}
 	return e
 }
@@ -101,8 +106,9 @@ func (j *Job) curl(ctx context.Context, s step, request *v4.PresignedHTTPRequest
 		}
 	}
 	_, err := j.run(ctx, s)
-	if e, ok := errors.AsType[*fault.Error](err); ok && (e.Reason == fault.FileError || e.Reason == fault.ChecksumMismatch) { // curl's own status 22
-		e.Reason, e.Hint = fault.S3Failed, "check the bucket's region and policy, the node's disk, or leave the bucket out"
+	if e, ok := errors.AsType[*fault.Error](err); ok && e.Reason.In(fault.FileError, fault.ChecksumMismatch) { // curl's own status 22
+		e.Reason = fault.S3Failed
+		e.Hint = "check the bucket's region and policy, the node's disk, or leave the bucket out"
 	}
 	return err
 }
@@ -143,7 +149,8 @@ func (j *Job) findRegion(ctx context.Context) string {
 func (j *Job) remove(ctx context.Context, key *string) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), discardTimeout)
 	defer cancel()
-	client, input := j.s3(), &s3.DeleteObjectInput{Bucket: &j.Bucket.Name, Key: key}
+	client := j.s3()
+	input := &s3.DeleteObjectInput{Bucket: &j.Bucket.Name, Key: key}
 	head, err := client.HeadObject(ctx, &s3.HeadObjectInput{Bucket: input.Bucket, Key: key})
 	if _, absent := errors.AsType[*types.NotFound](err); absent {
 		return
@@ -151,7 +158,8 @@ func (j *Job) remove(ctx context.Context, key *string) {
 	if err == nil && head.VersionId != nil {
 		versioned := *input
 		versioned.VersionId = head.VersionId
-		if _, err = client.DeleteObject(ctx, &versioned); err == nil {
+		_, err = client.DeleteObject(ctx, &versioned)
+		if err == nil {
 			return
 		}
 	}
@@ -164,8 +172,11 @@ func (j *Job) putViaS3(ctx context.Context, u *Upload, data io.Reader) error {
 	key := newKey()
 	defer j.remove(ctx, key)
 	manager := transfermanager.New(j.s3(), func(o *transfermanager.Options) {
-		o.PartSizeBytes, o.MultipartUploadThreshold = max(partSize, u.Expected.Size/9000), partSize
-		o.Concurrency, o.FailTimeout, o.RequestChecksumCalculation = 2, discardTimeout, aws.RequestChecksumCalculationWhenRequired
+		o.PartSizeBytes = max(partSize, u.Expected.Size/9000)
+		o.MultipartUploadThreshold = partSize
+		o.Concurrency = 2
+		o.FailTimeout = discardTimeout
+		o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
 	})
 	if _, err := manager.UploadObject(ctx, &transfermanager.UploadObjectInput{
 		Bucket: &j.Bucket.Name, Key: key, Body: &progressReader{Reader: data, report: u.OnProgress},

@@ -53,7 +53,8 @@ func (s script) source(extension string) string {
 	for name := range strings.FieldsSeq("common " + string(s)) {
 		file, _ := sources.ReadFile("scripts/" + name + extension) // a test checks that each exists
 		for line := range strings.Lines(string(file)) {
-			if line = strings.TrimLeft(line, "\t"); line[0] != '#' {
+			line = strings.TrimLeft(line, "\t")
+			if line[0] != '#' {
 				text.WriteString(line)
 			}
 		}

@@ -95,7 +95,9 @@ func spawn(executable, socket string, env []string) (<-chan error, error) {
 		daemon.Args = append(daemon.Args, "--config", config)
 	}
 	daemon.Args[0] = "ssmd" // a link's name could mean another command
-	daemon.Env, daemon.Dir, daemon.Stderr = slices.Concat(env, awsenv.Steering(env)), "/", log
+	daemon.Env = slices.Concat(env, awsenv.Steering(env))
+	daemon.Dir = "/"
+	daemon.Stderr = log
 	daemon.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if err := daemon.Start(); err != nil {
 		return nil, errors.Join(err, log.Close())

@@ -37,7 +37,7 @@ func parseTargets(path, text string) (targets []string, err error) {
 	if mayHoldMoreThan(text, maxTargets) {
 		return nil, fmt.Errorf("%s is over the limit of %d targets", path, maxTargets)
 	}
-	if start := strings.TrimSpace(text); strings.HasPrefix(start, "[") || strings.HasPrefix(start, "{") || json.Valid([]byte(start)) && start[0] == '"' {
+	if looksLikeJSON(strings.TrimSpace(text)) {
 		if targets, err = parseJSONTargets(text); err != nil {
 			return nil, fmt.Errorf("%s: %w", path, err)
 		}
@@ -56,6 +56,11 @@ func parseTargets(path, text string) (targets []string, err error) {
 		return nil, fmt.Errorf("%s names no node", path)
 	}
 	return targets, nil
+}
+
+func looksLikeJSON(text string) bool {
+	isString := strings.HasPrefix(text, `"`) && json.Valid([]byte(text))
+	return isString || strings.HasPrefix(text, "[") || strings.HasPrefix(text, "{")
 }
 
 // mayHoldMoreThan counts words, which takes no memory.

@@ -17,10 +17,13 @@ var ErrChanged = errors.New("it changed while it was read")
 // Unchanged returns ErrChanged if a regular file is no longer as before.
 func Unchanged(f *os.File, before fs.FileInfo) error {
 	after, err := f.Stat()
-	if err == nil && before.Mode().IsRegular() && before.Size() > 0 && (after.Size() != before.Size() || !after.ModTime().Equal(before.ModTime())) {
+	if err != nil || !before.Mode().IsRegular() || before.Size() == 0 {
+		return err
+	}
+	if after.Size() != before.Size() || !after.ModTime().Equal(before.ModTime()) {
 		return fmt.Errorf("%s: %w", f.Name(), ErrChanged)
 	}
-	return err
+	return nil
 }
 
 // Pack writes a directory's contents as a tar stream. It tells warn of what it leaves out.
@@ -44,7 +47,8 @@ func Pack(dir string, w io.Writer, warn func(string)) error {
 			header.Typeflag, header.Size = tar.TypeReg, info.Size()
 			return packFile(archive, header, path, info)
 		case fs.ModeDir:
-			if header.Typeflag, header.Name = tar.TypeDir, header.Name+"/"; name == "." {
+			header.Typeflag, header.Name = tar.TypeDir, header.Name+"/"
+			if name == "." {
 				header.Name = "."
 			}
 			dirs = append(dirs, *header)
@@ -73,7 +77,8 @@ func packFile(archive *tar.Writer, header *tar.Header, path string, info fs.File
 		return err
 	}
 	defer f.Close()
-	if err = archive.WriteHeader(header); err == nil {
+	err = archive.WriteHeader(header)
+	if err == nil {
 		_, err = io.CopyN(archive, f, header.Size)
 	}
 	if changed := Unchanged(f, info); changed != nil || errors.Is(err, io.EOF) {

@@ -36,7 +36,8 @@ func Follow(path string) (string, error) {
 		if err != nil {
 			return path, nil //nolint:nilerr // it is no link
 		}
-		if dir, _ := filepath.Split(path); !filepath.IsAbs(target) {
+		if !filepath.IsAbs(target) {
+			dir, _ := filepath.Split(path)
 			target = dir + target // not Join, which would take ".." for the parent of a linked folder
 		}
 		path = target
@@ -82,7 +83,8 @@ func copyTo(path string, from *os.File, finish func(*os.File) error) error {
 	if err != nil {
 		return err
 	}
-	if _, err = from.Seek(0, io.SeekStart); err == nil {
+	_, err = from.Seek(0, io.SeekStart)
+	if err == nil {
 		_, err = io.Copy(to, from)
 	}
 	return errors.Join(err, finish(to), to.Close())

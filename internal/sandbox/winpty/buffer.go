@@ -62,7 +62,8 @@ func (b *buffer) write(output []byte) (answers string) {
 		r, size := utf8.DecodeRune(rest)
 		switch {
 		case r == 0x1b:
-			if size = sequenceLength(rest); size == 0 {
+			size = sequenceLength(rest)
+			if size == 0 {
 				b.unread = rest
 				return answers
 			}
@@ -87,8 +88,16 @@ func (b *buffer) write(output []byte) (answers string) {
 // sequenceLength is zero for an unfinished escape sequence.
 func sequenceLength(text []byte) int {
 	for i := 1; i < len(text); i++ {
-		kind := text[1]
-		if kind == '[' && i > 1 && text[i] >= '@' || kind == ']' && text[i] == '\a' || kind != '[' && kind != ']' && text[i] >= '0' {
+		var isLast bool
+		switch text[1] {
+		case '[':
+			isLast = i > 1 && text[i] >= '@'
+		case ']':
+			isLast = text[i] == '\a'
+		default:
+			isLast = text[i] >= '0'
+		}
+		if isLast {
 			return i + 1
 		}
 	}
@@ -105,7 +114,8 @@ func (b *buffer) obey(sequence string) (answer string) {
 	firstText, secondText, _ := strings.Cut(sequence[1:len(sequence)-1], ";")
 	first, _ := strconv.Atoi(firstText)
 	second, _ := strconv.Atoi(secondText)
-	switch n := max(first, 1); sequence[len(sequence)-1] {
+	n := max(first, 1)
+	switch sequence[len(sequence)-1] {
 	case 'H':
 		b.moveTo(b.windowTop()+min(n, rows)-1, second-1)
 	case 'A':
@@ -123,7 +133,9 @@ func (b *buffer) obey(sequence string) (answer string) {
 		*row = (*row)[:min(len(*row), b.col)]
 	case 'J':
 		if first >= 2 || b.line == b.windowTop() && b.col == 0 {
-			b.first, b.lines, b.cleared = b.end(), nil, true
+			b.first = b.end()
+			b.lines = nil
+			b.cleared = true
 			b.moveTo(b.first, 0)
 		}
 	case 'n':

@@ -123,7 +123,9 @@ func (c *console) scrape() []byte {
 	}
 	c.moveTo(out, b.line)
 	fmt.Fprintf(out, "\x1b[%dG\x1b[?25h", b.col+1)
-	b.dirty, b.cleared, c.lastCursor = b.end(), false, [2]int{b.line, b.col}
+	b.dirty = b.end()
+	b.cleared = false
+	c.lastCursor = [2]int{b.line, b.col}
 	for line := range c.shown {
 		if line < b.windowTop() {
 			delete(c.shown, line)

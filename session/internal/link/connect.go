@@ -23,7 +23,9 @@ func (s *session) connect() error {
 	channel := protocol.NewChannel(protocol.Config{SessionID: s.id, TargetID: s.spec.Target})
 	s.report(func(status *Status) {
 		s.channel = channel
-		status.SessionID, status.Stage, status.Retrying = ticket.SessionID, Dialing, nil
+		status.SessionID = ticket.SessionID
+		status.Stage = Dialing
+		status.Retrying = nil
 	})
 	socket, failure := s.dial(ticket, channel)
 	if failure != nil {
@@ -79,10 +81,10 @@ func (s *session) start() (ticket connector.Ticket, err error) {
 
 // awaitQuota keeps the time of a wait out of every deadline.
 func (s *session) awaitQuota(wait func() error) error {
-	s.excuses.beginWait(time.Now())
+	s.ownDelay.beginWait(time.Now())
 	s.report(func(status *Status) { status.AwaitingQuota = true })
 	err := wait()
-	s.excuses.endWait(time.Now())
+	s.ownDelay.endWait(time.Now())
 	s.report(func(status *Status) { status.AwaitingQuota = false })
 	return err
 }

@@ -17,9 +17,9 @@ type Link interface {
 	Wake()
 	// Cut drops the connection, as a network might.
 	Cut()
-	// Excused returns the time lost to quotas and to pauses of this process,
+	// OwnDelay returns the time lost to quotas and to pauses of this process,
 	// which counts against no deadline, and whether more is being lost now.
-	Excused() (lost time.Duration, ongoing bool)
+	OwnDelay() (lost time.Duration, ongoing bool)
 }
 
 // Peer is this side's user of a Link. All calls come from Run's goroutine, and must not block.

@@ -19,17 +19,17 @@ import (
 // session is the Link of one SSM session. Its loop owns the protocol and the
 // clock; connect and fetchKey wait on the network, and post events to the loop.
 type session struct {
-	service *Service
-	spec    Spec
-	ctx     context.Context // ends with the loop
-	cancel  context.CancelFunc
-	tasks   sync.WaitGroup
-	events  chan event
-	wakeup  chan struct{}
-	excuses excuses
-	busy    atomic.Bool
-	socket  atomic.Pointer[socket] // nil while connecting or resuming
-	id      string                 // connect's, until the tasks have ended
+	service  *Service
+	spec     Spec
+	ctx      context.Context // ends with the loop
+	cancel   context.CancelFunc
+	tasks    sync.WaitGroup
+	events   chan event
+	wakeup   chan struct{}
+	ownDelay ownDelay
+	busy     atomic.Bool
+	socket   atomic.Pointer[socket] // nil while connecting or resuming
+	id       string                 // connect's, until the tasks have ended
 
 	// Only the loop touches these.
 	peer         Peer
@@ -80,7 +80,7 @@ func (s *session) Cut() {
 	}
 }
 
-func (s *session) Excused() (time.Duration, bool) { return s.excuses.total(time.Now()) }
+func (s *session) OwnDelay() (time.Duration, bool) { return s.ownDelay.total(time.Now()) }
 
 // survive reports whether work ended without a panic, which is to cost only this session.
 func (s *session) survive(work func()) (ok bool) {
@@ -162,7 +162,7 @@ func (s *session) takePending() {
 // now tells of any pause first, as that must precede every verdict that rests on time.
 func (s *session) now() time.Time {
 	now := time.Now()
-	if s.excuses.takePause(now) {
+	if s.ownDelay.takePause(now) {
 		s.peer.Woke(now)
 		if socket := s.socket.Load(); socket != nil {
 			socket.hear()
@@ -185,7 +185,7 @@ func (s *session) turn(now time.Time) Plan {
 		plan.Next = Earliest(plan.Next, socket.watch(time.Now(), plan.Busy))
 	}
 	s.busy.Store(plan.Busy)
-	plan.Next = Earliest(plan.Next, s.excuses.nextBeat(now, watchful))
+	plan.Next = Earliest(plan.Next, s.ownDelay.nextBeat(now, watchful))
 	return plan
 }
 

@@ -39,7 +39,7 @@ func (p *pass) openFirstSessions(c *caller) {
 }
 
 func (p *pass) openMoreSessions(q *queue) {
-	if p.node.failures[q.key.shell()] != nil || !p.due(q.holdUntil) {
+	if p.node.failures[q.key.shell()] != nil || !p.dueOrWake(q.holdUntil) {
 		return
 	}
 	for {
@@ -62,7 +62,7 @@ func (p *pass) firstUnprovidedFor(q *queue) *Waiter {
 		return w
 	}
 	w := waiterAt(&q.plain, opening*capacity-q.bulk.Len())
-	if w == nil || !p.due(w.since.Add(waitBeforeOpening)) {
+	if w == nil || !p.dueOrWake(w.since.Add(waitBeforeOpening)) {
 		return nil
 	}
 	return w
@@ -85,7 +85,7 @@ func (p *pass) startIsUnderWay() bool {
 		return false
 	}
 	return slices.ContainsFunc(p.node.sessions, func(session *Session) bool {
-		return session.opening() && !p.due(session.created.Add(startOverlap))
+		return session.opening() && !p.dueOrWake(session.created.Add(startOverlap))
 	})
 }
 
@@ -107,7 +107,7 @@ func (p *pass) makeRoomOnNode(w *Waiter) bool {
 		return true
 	}
 	// Others' short commands must not keep a request from ever getting a session.
-	if spare != nil && n.reserved.session == nil && !n.has(w.Key) && !p.due(spare.leases[0].since.Add(shortOperation)) {
+	if spare != nil && n.reserved.session == nil && !n.has(w.Key) && !p.dueOrWake(spare.leases[0].since.Add(shortOperation)) {
 		n.reserved = reservation{session: spare, arrival: w.arrival}
 	}
 	return p.mayPassTransfers(live, limit, w)
@@ -122,7 +122,10 @@ func (p *pass) soonestFree(sessions []*Session, except Key) (found *Session) {
 		return p.now.Sub(session.leases[0].since)
 	}
 	for _, session := range sessions {
-		if session.key != except && !session.opening() && (found == nil || busyFor(session) < busyFor(found)) {
+		if session.key == except || session.opening() {
+			continue
+		}
+		if found == nil || busyFor(session) < busyFor(found) {
 			found = session
 		}
 	}
@@ -142,7 +145,7 @@ func (p *pass) mayPassTransfers(live []*Session, limit int, w *Waiter) bool {
 			counted--
 		}
 	}
-	return counted < limit && p.due(w.since.Add(waitBehindTransfers))
+	return counted < limit && p.dueOrWake(w.since.Add(waitBehindTransfers))
 }
 
 func (p *pass) makeRoomInPool() bool {

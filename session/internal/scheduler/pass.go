@@ -27,8 +27,8 @@ func (s *Scheduler) visit(now time.Time, n *node) {
 	s.deadlines.set(n, p.next)
 }
 
-// due reports whether t has come, and otherwise asks for another pass then.
-func (p *pass) due(t time.Time) bool {
+// dueOrWake reports whether t has come, and otherwise asks for another pass then.
+func (p *pass) dueOrWake(t time.Time) bool {
 	if !t.After(p.now) {
 		return true
 	}
@@ -40,11 +40,11 @@ func (p *pass) due(t time.Time) bool {
 
 func (p *pass) expire() {
 	for _, session := range p.node.sessions {
-		if !session.opening() && !session.retiring && p.due(session.expires) {
+		if !session.opening() && !session.retiring && p.dueOrWake(session.expires) {
 			session.retiring = true
 		}
 	}
-	maps.DeleteFunc(p.node.failures, func(_ shell, failure *RememberedFailure) bool { return p.due(failure.Until) })
+	maps.DeleteFunc(p.node.failures, func(_ shell, failure *RememberedFailure) bool { return p.dueOrWake(failure.Until) })
 }
 
 // rememberedFailure returns nil for a key that has a session to wait for, or wants one of its own.
@@ -100,12 +100,12 @@ func (p *pass) bestSession(w *Waiter) (best *Session) {
 // mayShare lets a transfer join others that show no sign of ending. It leaves room for a command.
 func (p *pass) mayShare(session *Session, w *Waiter) bool {
 	leavesRoom := len(session.leases)+1 < session.capacity
-	return leavesRoom && p.heldByTransfer(session) && p.due(w.since.Add(waitBehindTransfers))
+	return leavesRoom && p.heldByTransfer(session) && p.dueOrWake(w.since.Add(waitBehindTransfers))
 }
 
 func (p *pass) heldByTransfer(session *Session) bool {
 	transfer := session.latestTransfer()
-	return transfer != nil && p.due(transfer.since.Add(shortOperation))
+	return transfer != nil && p.dueOrWake(transfer.since.Add(shortOperation))
 }
 
 func (p *pass) lease(session *Session, w *Waiter) {
@@ -141,7 +141,7 @@ func (p *pass) unwanted(session *Session) bool {
 		return p.node.queues[session.key] == nil && !worthFinishing
 	}
 	isSpent := session.retiring || session.key.Private != 0
-	return session.unused() && (isSpent || p.due(session.lastUsed.Add(p.config.IdleTimeout)))
+	return session.unused() && (isSpent || p.dueOrWake(session.lastUsed.Add(p.config.IdleTimeout)))
 }
 
 func (p *pass) forgetIfEmpty() {
@@ -154,7 +154,7 @@ func (p *pass) forgetIfEmpty() {
 		p.starved.Remove(n.starving)
 		n.starving = nil
 	}
-	if len(n.failures) == 0 && p.due(n.quirksUntil) {
+	if len(n.failures) == 0 && p.dueOrWake(n.quirksUntil) {
 		delete(p.nodes, n.key)
 		p.next = time.Time{}
 	}

@@ -58,7 +58,8 @@ func (t *terminal) steer(kind string, id int, args []string, data []byte) {
 		i = len(t.processes)
 		t.processes = append(t.processes, &process{terminal: t, id: id})
 	}
-	switch p := t.processes[i]; kind {
+	p := t.processes[i]
+	switch kind {
 	case "T":
 		p.text += string(data)
 	case "X":
