@@ -2,7 +2,6 @@ package api
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"testing"
 	"testing/synctest"
@@ -59,7 +58,7 @@ func TestOutputIsCutCopiedAndCounted(t *testing.T) {
 
 func TestOutputWaitsForCreditOrACancel(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		ctx, cancel := context.WithCancel(t.Context())
+		ctx, cancel := context.WithCancelCause(t.Context())
 		credit, done := newOutputCredit(100), make(chan error)
 		go func() {
 			var err error
@@ -71,8 +70,8 @@ func TestOutputWaitsForCreditOrACancel(t *testing.T) {
 		synctest.Wait()
 		credit.setTaken(60)
 		synctest.Wait()
-		cancel()
-		if err := <-done; credit.sent != 180 || !errors.Is(err, context.Canceled) {
+		cancel(fault.Invalid("a bad signal"))
+		if err := fault.From(<-done); credit.sent != 180 || err.Reason != fault.InvalidArgument || !err.MayHaveStarted {
 			t.Errorf("%d bytes were sent; %v", credit.sent, err)
 		}
 	})

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/ssmd/ssmd/internal/daemon/broker"
+	"github.com/ssmd/ssmd/internal/fault"
 )
 
 // maxOutputMessage leaves room for a header within 32 KiB. gRPC would hold a larger message in a buffer of 1 MiB.
@@ -70,7 +71,9 @@ func (c *outputCredit) spend(ctx context.Context, size int) error {
 		select {
 		case <-c.changed:
 		case <-ctx.Done():
-			return context.Cause(ctx)
+			e := fault.From(context.Cause(ctx))
+			e.MayHaveStarted = true // whatever the cause says of itself
+			return e
 		}
 	}
 	c.sent += uint64(size)

@@ -13,10 +13,12 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/ssmd/ssmd/client"
 	"github.com/ssmd/ssmd/internal/conformance"
 	"github.com/ssmd/ssmd/internal/sandbox"
 	"github.com/ssmd/ssmd/internal/testbed"
 	"github.com/ssmd/ssmd/protocol"
+	"github.com/ssmd/ssmd/session"
 )
 
 func TestTimeoutOnADeadConnection(t *testing.T) {
@@ -342,4 +344,20 @@ func TestDeadlineThatTheDaemonSeesFirstIsATimeout(t *testing.T) {
 		err := b.Client.Shell(lateTimer{t.Context(), time.Now().Add(200 * time.Millisecond)}, b.Route, "sleep 600").Run()
 		equal(t, "it is the context's error", errors.Is(failure(t, err, "TIMEOUT"), context.DeadlineExceeded), true)
 	}
+}
+
+func TestPutWhoseRetryCannotStartMayStillHaveHappened(t *testing.T) {
+	t.Parallel()
+	b := testbed.New(t, testbed.Options{Simulated: true})
+	b.Expect("true", "")
+	b.Refuse(sandbox.Refusal{Action: "StartSession", Code: sandbox.AccessDenied})
+	done, path := make(chan error), testbed.Dir(t)+"/f"
+	fired(t, "silenced", b.Silence(""))
+	go func() {
+		_, err := b.Client.PutReader(t.Context(), b.Route, strings.NewReader("data"), path, client.TransferOptions{})
+		done <- err
+	}()
+	eventually(t, "it is sent", func() bool { return b.Pool.Sessions()[0].State == "sent" })
+	b.Pool.Retire(t.Context(), "", func(session.Info) bool { return true }, true)
+	equal(t, "may have started", failure(t, <-done, "ACCESS_DENIED").MayHaveStarted, true)
 }

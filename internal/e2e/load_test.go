@@ -78,6 +78,13 @@ func TestSlowStdinHidesNoBadDestination(t *testing.T) {
 	u.Expect("(sleep 1; echo late) | ssmd put node - "+dir+"/f; ls -A "+dir+"; cat "+dir+"/f", "f\nlate\n")
 }
 
+func TestSlowStdinMayEqualAFileThatCannotBeWritten(t *testing.T) {
+	t.Parallel()
+	u := testbed.NewUser(t, testbed.On(sandbox.Node{Isolated: true, Setup: "echo same >/etc/kept\n"}))
+	u.Expect("(sleep 1; echo same) | ssmd put node - /etc/kept", "")
+	u.Refused("(sleep 1; echo other) | ssmd put node - /etc/kept", "permission denied")
+}
+
 func TestPutToAFullDiskTellsTheCauseAlone(t *testing.T) {
 	t.Parallel()
 	u := testbed.NewUser(t, testbed.On(sandbox.Node{Isolated: true, Setup: "mount -t tmpfs -o size=256k,mode=777 none /mnt\n"}))

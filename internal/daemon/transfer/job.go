@@ -109,18 +109,20 @@ func always() bool { return true }
 
 // run performs a step, again if its session is lost, and returns its stderr.
 func (j *Job) run(ctx context.Context, s step) (stderr string, err error) {
+	started := false // in any attempt
 	for attempt := 1; ; attempt++ {
 		stderr, err = j.attempt(ctx, s)
 		e, ours := errors.AsType[*fault.Error](err)
 		if !ours {
 			return stderr, err
 		}
+		started = started || e.MayHaveStarted
 		lost := e.MayHaveStarted && e.Reason.In(fault.SessionLost, fault.NodeSilent, fault.RunnerDied, fault.CorruptOutput)
 		mayRepeat := attempt < maxAttempts && ctx.Err() == nil && (s.once == nil || !s.once())
 		if !lost || !mayRepeat {
 			e = new(*e)
 			e.Cause = fmt.Sprintf("%q: %s", j.Path, e.Cause)
-			e.MayHaveStarted = e.MayHaveStarted && s.publishes
+			e.MayHaveStarted = started && s.publishes
 			return stderr, e
 		}
 		j.retries.Add(1)

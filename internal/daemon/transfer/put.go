@@ -150,15 +150,20 @@ func (j *Job) readHead(ctx context.Context, src *source) ([]byte, error) {
 		return head, err
 	case <-time.After(slowSource):
 	}
-	_, err := j.run(ctx, step{script: putCheck})
+	if err := j.checkDestination(ctx); err != nil {
+		return nil, err
+	}
+	err := <-done
+	return head, err
+}
+
+// checkDestination passes a file that exists, as the data may turn out to be the same.
+func (j *Job) checkDestination(ctx context.Context) error {
+	_, err := j.run(ctx, step{script: putCheck, args: map[string]any{"early": flag(true)}})
 	if j.scriptsLitter.Load() {
 		j.discard(ctx)
 	}
-	if err != nil {
-		return nil, err
-	}
-	err = <-done
-	return head, err
+	return err
 }
 
 // putSmall takes one process, and for the smallest files one round trip.
@@ -293,7 +298,12 @@ func (j *Job) putDevice(ctx context.Context, u *Upload, data io.Reader, src *sou
 	if err != nil {
 		return err
 	}
-	return j.verify(string(sum), src.digest())
+	if err := j.verify(string(sum), src.digest()); err != nil {
+		e := fault.From(err)
+		e.MayHaveStarted = true // the device has been written to
+		return e
+	}
+	return nil
 }
 
 func (j *Job) verify(nodeSum string, digest Digest) error {

@@ -40,7 +40,9 @@ type outcome[Item, Result any] struct {
 // Run returns the items that were not tried.
 func (f FanOut[Item, Result]) Run(ctx context.Context, items []Item) (skipped []Item) {
 	outcomes := make(chan outcome[Item, Result])
-	pace := pace{limit: f.Concurrency, most: f.Concurrency, lastSuccess: time.Now()}
+	pace := pace{limit: f.Concurrency, lastSuccess: time.Now()}
+	speedUp := time.NewTicker(speedUpInterval)
+	defer speedUp.Stop()
 	var refused []Item // these go first
 	running := 0
 	for {
@@ -63,10 +65,16 @@ func (f FanOut[Item, Result]) Run(ctx context.Context, items []Item) (skipped []
 		if running == 0 {
 			return append(refused, items...)
 		}
-		o := <-outcomes
+		var o outcome[Item, Result]
+		select {
+		case o = <-outcomes:
+		case <-speedUp.C:
+			pace.limit = min(2*pace.limit, f.Concurrency)
+			continue
+		}
 		running--
 		if !overLimit(o.err) {
-			pace.accepted()
+			pace.lastSuccess = time.Now()
 		} else if pace.slowDown(ctx, running) {
 			refused = append(refused, o.item)
 			continue
@@ -79,27 +87,28 @@ func (f FanOut[Item, Result]) stopped(ctx context.Context) bool {
 	return ctx.Err() != nil || f.Stop != nil && f.Stop()
 }
 
+// settled marks an error of the past, which another try would only repeat.
+type settled struct{ error }
+
+func (s settled) Unwrap() error { return s.error }
+
 func overLimit(err error) bool {
+	if _, isSettled := errors.AsType[settled](err); isSettled {
+		return false
+	}
 	e, ok := errors.AsType[*client.Error](err)
 	return ok && e.Reason == string(fault.CallerLimit) && !e.MayHaveStarted
 }
 
 // pace is how many may run at once.
 type pace struct {
-	limit, most             int
-	lastSuccess, lastChange time.Time
-}
-
-func (p *pace) accepted() {
-	p.lastSuccess = time.Now()
-	if p.limit < p.most && time.Since(p.lastChange) >= speedUpInterval {
-		p.limit++
-	}
+	limit       int
+	lastSuccess time.Time
 }
 
 // slowDown follows a refusal, and reports whether it is worth trying again.
 func (p *pace) slowDown(ctx context.Context, running int) bool {
-	p.limit, p.lastChange = max(1, running), time.Now()
+	p.limit = max(1, running)
 	if running > 0 {
 		return true
 	}

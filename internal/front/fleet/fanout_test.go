@@ -50,6 +50,26 @@ func TestFanOutSlowsDownToTheCallersLimit(t *testing.T) {
 	}
 }
 
+func TestFanOutSpeedsUpWhileNothingEnds(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		began := time.Now()
+		refusal := &client.Error{Reason: "CALLER_LIMIT"}
+		FanOut[int, int]{Concurrency: 10, OnDone: func(int, int, error) {}, Work: func(item int) (int, error) {
+			switch {
+			case item == 0:
+				return 0, settled{refusal}
+			case time.Since(began) < time.Second/2:
+				return 0, refusal
+			}
+			time.Sleep(time.Hour)
+			return 0, nil
+		}}.Run(t.Context(), []int{0, 1, 2, 3, 4, 5, 6, 7, 8, 9})
+		if late := time.Since(began) - time.Hour; late > 10*time.Second {
+			t.Errorf("the last started after %v", late)
+		}
+	})
+}
+
 func TestFanOutStops(t *testing.T) {
 	failures := 0
 	skipped := FanOut[int, int]{

@@ -1,7 +1,6 @@
 package fleet
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -73,7 +72,11 @@ func resolveNames(ctx context.Context, c *client.Client, route client.Route, met
 			return c.Resolve(ctx, route, method)
 		},
 		OnDone: func(m *Member, id string, err error) {
-			m.Target, m.Err = cmp.Or(id, m.Target), err
+			if err == nil {
+				m.Target = id
+			} else {
+				m.Err = settled{err}
+			}
 		},
 	}.Run(ctx, named)
 }

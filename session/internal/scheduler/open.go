@@ -35,6 +35,7 @@ func (p *pass) openFirstSessions(c *caller) {
 			return
 		}
 		c.queues.MoveToBack(q.place) // should it lose the session, the others go first
+		p.node.moveToBack(c)
 	}
 }
 

@@ -137,6 +137,12 @@ func (n *node) queue(key Key) *queue {
 	return q
 }
 
+// moveToBack gives the other callers the next turn, which matters where starts go one at a time.
+func (n *node) moveToBack(c *caller) {
+	i := slices.Index(n.callers, c)
+	n.callers = append(slices.Delete(n.callers, i, i+1), c)
+}
+
 func (q *queue) remove() {
 	n := q.node
 	delete(n.queues, q.key)

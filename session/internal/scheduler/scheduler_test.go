@@ -91,6 +91,23 @@ func TestStartsOverlapOnlyWhereTheyMay(t *testing.T) {
 	}
 }
 
+func TestCallersTakeTurnsAtSerialStarts(t *testing.T) {
+	r := newRig(10)
+	for i := range 20 {
+		r.enqueue(&Waiter{Key: Key{Caller: "greedy", Reason: fmt.Sprint(i)}})
+	}
+	other := &Waiter{Key: Key{Caller: "other"}}
+	r.enqueue(other)
+	for range 3 {
+		r.finishOpening(Health{Capacity: 8, SerialStarts: true})
+		r.Release(r.now, r.leases[len(r.leases)-1])
+		r.act()
+	}
+	if other.Lease == nil {
+		t.Error("the other caller has had no turn")
+	}
+}
+
 func TestEveryWaiterIsAnsweredAndEveryTableEmpties(t *testing.T) {
 	for seed := range uint64(300) {
 		random := rand.New(rand.NewPCG(seed, 0))

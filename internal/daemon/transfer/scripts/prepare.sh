@@ -8,6 +8,7 @@ if [ "$x_tree" ]; then
 elif [ -d "$path" ]; then
 	fail "$path is a directory"
 elif [ -f "$path" ]; then
+	[ -z "$x_early" ] || exit 0
 	if [ "$x_sha" ] && [ -r "$path" ] && [ "$(inspect %s %z "$path")" = "$x_size" ] && digest <"$path" && [ "$sum" = "$x_sha" ]; then
 		[ -z "$x_force" ] || chmod "$x_mode" "$path" || exit
 		reply same
