@@ -37,6 +37,7 @@ func (p *Pool) newMember(place *scheduler.Session, o *order) *member {
 	m.link = p.links.New(link.Spec{
 		Connector: m.request.Identity.connector,
 		Request:   connector.Request{Target: target, Document: m.request.Document, Reason: m.request.Reason},
+		Starting:  m.starting,
 		OnStart:   m.record,
 	})
 	m.carrier = o.kind.build(carrier.Config{
@@ -53,6 +54,11 @@ func (m *member) run() {
 	if m.id != "" {
 		m.pool.settle(m.request.Identity, m.id, m.terminateErr)
 	}
+}
+
+func (m *member) starting(underWay bool) (wanted bool) {
+	m.pool.decide(func(now time.Time) { wanted = m.pool.scheduler.Starting(now, m.place, underWay) })
+	return wanted
 }
 
 func (m *member) record(sessionID string) {

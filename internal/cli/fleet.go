@@ -87,7 +87,7 @@ func (f *fleetOptions) run(o *common, job fleetJob) error {
 
 	tally := &tally{screen: screen, total: len(nodes), failed: map[string][]string{}}
 	skipped := fleet.FanOut[fleet.Member, jsonResult]{
-		Concurrency: f.concurrency,
+		Concurrency: f.concurrency, Patience: o.route.ConnectTimeout,
 		Work: func(node fleet.Member) (jsonResult, error) {
 			if node.Err != nil {
 				return job.failed(node.Label, node.Err), node.Err

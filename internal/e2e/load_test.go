@@ -69,6 +69,21 @@ callers: [{name: c, token_sha256: %s, max_operations: 4, allow: [{methods: [Exec
 	equal(t, "refusals at the limit", strings.Count(read(d.auditFile), "CALLER_LIMIT"), 0)
 	m.Expect("echo in | ssmd exec --tag Env=fleet 'sleep 0.2; cat' | sort -u | wc -l; ssmd put --tag Env=fleet daemon.yaml "+testbed.Dir(t), "20\n")
 	fired(t, "refusals above it", strings.Count(read(d.auditFile), "CALLER_LIMIT"))
+
+	line, open := gate(t)
+	_, waitForHolders := spawn(t, m.User, "exec", "-n", "--targets", m.Write("four", "node0\nnode1\nnode2\nnode3"), "echo running; "+line)
+	eventually(t, "every slot is taken", func() bool { return strings.Count(read(d.auditFile), "until [") == 4 })
+	m.Refused("ssmd exec -n --connect-timeout 1 --tag Env=fleet true", "CALLER_LIMIT")
+	refusals := strings.Count(read(d.auditFile), "CALLER_LIMIT")
+	var stdout strings.Builder
+	patient := m.Command("ssmd", "exec", "-n", "--tag", "Env=fleet", "echo ran")
+	patient.Stdout = &stdout
+	must(t, patient.Start())
+	eventually(t, "the listing is refused", func() bool { return strings.Count(read(d.auditFile), "CALLER_LIMIT") > refusals })
+	open()
+	waitForHolders()
+	must(t, patient.Wait())
+	equal(t, "nodes that ran", strings.Count(stdout.String(), "ran"), 20)
 }
 
 func TestSlowStdinHidesNoBadDestination(t *testing.T) {

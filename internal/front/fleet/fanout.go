@@ -2,6 +2,7 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -13,15 +14,18 @@ import (
 const (
 	// The limit may be another client's doing, so a fan-out that was slowed tries to speed up again this often.
 	speedUpInterval = 2 * time.Second
-	// With nothing of its own running, it asks this often, and for this long.
-	retryInterval, patience = time.Second, time.Minute
+	// With nothing of its own running, it asks this often.
+	retryInterval   = time.Second
+	defaultPatience = time.Minute
 )
 
 // FanOut does some work on many items, in order. If the daemon says that the
 // caller is at its limit, it does fewer at once and tries those again.
 type FanOut[Item, Result any] struct {
 	Concurrency int
-	Work        func(Item) (Result, error)
+	// Patience is how long to wait while there is no room at all; a minute if zero.
+	Patience time.Duration
+	Work     func(Item) (Result, error)
 
 	// These are called from Run's goroutine. Only OnDone must be set.
 	OnDone func(Item, Result, error)
@@ -40,7 +44,7 @@ type outcome[Item, Result any] struct {
 // Run returns the items that were not tried.
 func (f FanOut[Item, Result]) Run(ctx context.Context, items []Item) (skipped []Item) {
 	outcomes := make(chan outcome[Item, Result])
-	pace := pace{limit: f.Concurrency, lastSuccess: time.Now()}
+	pace := pace{limit: f.Concurrency, patience: cmp.Or(f.Patience, defaultPatience), lastSuccess: time.Now()}
 	speedUp := time.NewTicker(speedUpInterval)
 	defer speedUp.Stop()
 	var refused []Item // these go first
@@ -103,6 +107,7 @@ func overLimit(err error) bool {
 // pace is how many may run at once.
 type pace struct {
 	limit       int
+	patience    time.Duration
 	lastSuccess time.Time
 }
 
@@ -112,7 +117,7 @@ func (p *pace) slowDown(ctx context.Context, running int) bool {
 	if running > 0 {
 		return true
 	}
-	if time.Since(p.lastSuccess) >= patience {
+	if time.Since(p.lastSuccess) >= p.patience {
 		return false
 	}
 	select {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/ssmd/ssmd/client"
 	"github.com/ssmd/ssmd/internal/nodeid"
+	ssmdv1 "github.com/ssmd/ssmd/proto/ssmd/v1"
 )
 
 // Selection chooses nodes by their tags, or else by a file of them; "-" is stdin.
@@ -45,7 +46,15 @@ func (s Selection) targets(ctx context.Context, c *client.Client, route client.R
 	if len(s.Tags) == 0 {
 		return readTargets(s.File)
 	}
-	found, err := c.Targets(ctx, route, client.TargetQuery{Tags: s.Tags, SkipNameTags: true})
+	var found []*ssmdv1.Target
+	skipped := FanOut[client.TargetQuery, []*ssmdv1.Target]{ // of one, for its patience at the caller's limit
+		Concurrency: 1, Patience: route.ConnectTimeout,
+		Work:   func(query client.TargetQuery) ([]*ssmdv1.Target, error) { return c.Targets(ctx, route, query) },
+		OnDone: func(_ client.TargetQuery, result []*ssmdv1.Target, failure error) { found, err = result, failure },
+	}.Run(ctx, []client.TargetQuery{{Tags: s.Tags, SkipNameTags: true}})
+	if len(skipped) > 0 {
+		return nil, context.Cause(ctx)
+	}
 	if err == nil && len(found) == 0 {
 		err = fmt.Errorf("no node matches --tag %s; `ssmd targets` lists the nodes", strings.Join(s.Tags, " --tag "))
 	}
@@ -65,7 +74,7 @@ func resolveNames(ctx context.Context, c *client.Client, route client.Route, met
 		}
 	}
 	FanOut[*Member, string]{
-		Concurrency: atOnce,
+		Concurrency: atOnce, Patience: route.ConnectTimeout,
 		Work: func(m *Member) (string, error) {
 			route := route
 			route.Target = m.Target

@@ -60,6 +60,9 @@ func (s *session) start() (ticket connector.Ticket, err error) {
 		if err != nil {
 			return ticket, err
 		}
+		if !s.spec.Starting(true) {
+			return ticket, context.Canceled
+		}
 		failure := service.call(service.ctx, func(ctx context.Context) (err error) {
 			ticket, err = s.spec.Connector.Start(ctx, s.spec.Request)
 			return err
@@ -75,6 +78,7 @@ func (s *session) start() (ticket connector.Ticket, err error) {
 			return ticket, failure
 		}
 		s.report(func(status *Status) { status.Retrying = failure })
+		s.spec.Starting(false)
 		sleep(s.ctx, backoff(failures+1))
 	}
 }

@@ -31,6 +31,9 @@ type nodeKey struct{ region, endpoint, target string }
 type Spec struct {
 	Connector connector.Connector
 	connector.Request
+	// Starting is told true before each attempt to start, and false after one
+	// that is to be repeated. It reports whether the session is still wanted.
+	Starting func(underWay bool) bool
 	// OnStart is told the session's id, before anything is sent on it.
 	OnStart func(sessionID string)
 }

@@ -62,6 +62,7 @@ func (s *Scheduler) Enqueue(now time.Time, w *Waiter) {
 	w.place = w.queue.listOf(w).PushBack(w)
 
 	p := pass{Scheduler: s, node: n, now: now}
+	p.expire()
 	if failure := p.rememberedFailure(w.Key); failure != nil {
 		s.Refuse(now, w, failure)
 		return

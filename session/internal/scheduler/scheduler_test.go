@@ -91,6 +91,18 @@ func TestStartsOverlapOnlyWhereTheyMay(t *testing.T) {
 	}
 }
 
+func TestAbandonedSessionIsKeptOnlyOnceItsStartIsUnderWay(t *testing.T) {
+	for _, underWay := range []bool{false, true} {
+		r, w := newRig(10), &Waiter{}
+		r.enqueue(w)
+		r.Starting(r.now, r.opening[0], underWay)
+		r.Refuse(r.now, w, errors.New("gave up"))
+		if wanted := r.Starting(r.now, r.opening[0], true); wanted != underWay {
+			t.Errorf("under way: %v, wanted: %v", underWay, wanted)
+		}
+	}
+}
+
 func TestCallersTakeTurnsAtSerialStarts(t *testing.T) {
 	r := newRig(10)
 	for i := range 20 {

@@ -17,7 +17,7 @@ type Session struct {
 	key       Key
 	capacity  int      // zero while it is opening
 	leases    []*Lease // the oldest first
-	paidFor   bool
+	paidFor   bool     // closing it would waste a call of the account's quota
 	retiring  bool
 	discarded bool
 	idle      *list.Element
@@ -39,8 +39,6 @@ type Lease struct {
 type Health struct {
 	// Capacity is how many operations it takes at once; zero until it is ready.
 	Capacity int
-	// PaidFor is false while closing it would waste no call of the account's quota.
-	PaidFor bool
 	// Unfit sessions finish what they carry, and take no more.
 	Unfit bool
 	Ended bool
@@ -68,13 +66,22 @@ func (s *Session) latestTransfer() *Lease {
 	return nil
 }
 
+// Starting is told just before the call that starts a session, and again with
+// false if that is to be repeated. It reports whether the session is still wanted.
+func (s *Scheduler) Starting(now time.Time, session *Session, underWay bool) bool {
+	if !session.discarded {
+		session.paidFor = underWay
+		s.update(now, session.node)
+	}
+	return !session.discarded
+}
+
 // Report takes a session's Health.
 func (s *Scheduler) Report(now time.Time, session *Session, health Health) {
 	if session.discarded {
 		return
 	}
 	n := session.node
-	session.paidFor = health.PaidFor
 	session.retiring = session.retiring || health.Unfit
 	n.noDense = n.noDense || health.NoDense
 	if session.opening() && health.Capacity > 0 {

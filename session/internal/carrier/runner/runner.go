@@ -133,7 +133,6 @@ func (c *Carrier) currentHealth() scheduler.Health {
 	m := c.machine
 	return scheduler.Health{
 		Capacity:     m.Node().Operations,
-		PaidFor:      c.link.SessionID != "" || !c.link.AwaitingQuota && c.link.Retrying == nil,
 		Unfit:        !m.Reusable(),
 		Ended:        m.Err() != nil || m.State() == phases.Closed,
 		SerialStarts: m.Node().OS == phases.Windows,
