@@ -19,10 +19,10 @@ linters:
         session:
           files: ["**/session/**/*.go", "**/session/*.go", "!**/memory/*.go", "!$test"]
           list-mode: lax
-          allow: [github.com/ssmd/ssmd/internal/fault]
+          allow: [github.com/ssmd/ssmd/internal/fault, github.com/ssmd/ssmd/internal/endpoint]
           deny:
-            - {pkg: github.com/ssmd/ssmd/internal, desc: "session imports only protocol, phases and fault"}
-            - {pkg: github.com/ssmd/ssmd/proto/, desc: "session imports only protocol, phases and fault"}
+            - {pkg: github.com/ssmd/ssmd/internal, desc: "session imports only protocol, phases, fault and endpoint"}
+            - {pkg: github.com/ssmd/ssmd/proto/, desc: "session imports only protocol, phases, fault and endpoint"}
             - {pkg: github.com/ssmd/ssmd/session/internal/connector/memory, desc: it is for tests}
         pool:
           files: ["**/session/**/*.go", "**/session/*.go", "!**/connector/ssm/*.go", "!$test"]

@@ -25,12 +25,12 @@ type execution struct {
 func (s *service) Exec(stream ssmdv1.SsmdService_ExecServer) error {
 	ctx, cancel := context.WithCancelCause(stream.Context())
 	defer cancel(nil)
-	first, err := stream.Recv()
-	if err != nil && !errors.Is(err, io.EOF) {
+	first, err := receiveFirst(stream.Recv)
+	if err != nil {
 		return err
 	}
 	if first.GetStart() == nil {
-		return fault.Invalid("the first message must be a start")
+		return errNoStart
 	}
 	process, err := start(ctx, first.GetStart())
 	if err != nil {

@@ -68,7 +68,7 @@ func (s *Server) intercept(ctx context.Context, fullMethod string, request any, 
 }
 
 func newEnvelope(ctx context.Context, method string, request any) broker.Envelope {
-	envelope := broker.Envelope{Method: method, JudgedAs: method}
+	envelope := broker.Envelope{Method: method, JudgedAs: method, Connection: method == "Dial" || method == "Listen"}
 	resolve, isResolve := request.(*ssmdv1.ResolveTargetRequest)
 	if isResolve && slices.Contains(routedMethods, resolve.GetMethod()) {
 		envelope.JudgedAs = resolve.GetMethod()

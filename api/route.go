@@ -18,7 +18,7 @@ var runners = map[ssmdv1.Runner]session.Runner{
 	ssmdv1.Runner_RUNNER_SH:          session.RunnerSh,
 }
 
-var routedMethods = []string{"Exec", "Run", "Put", "Get", "Stat", "Diagnose"}
+var routedMethods = []string{"Exec", "Run", "Put", "Get", "Stat", "Diagnose", "Dial", "Listen"}
 
 func (s *service) ResolveTarget(ctx context.Context, in *ssmdv1.ResolveTargetRequest) (*ssmdv1.ResolveTargetResponse, error) {
 	if !slices.Contains(routedMethods, in.GetMethod()) {
@@ -41,6 +41,16 @@ func fromRoute(in *ssmdv1.Route) (broker.Route, error) {
 		Target: in.GetTarget(), Identity: fromIdentity(in.GetIdentity()), Document: in.GetDocument(), Reason: in.GetReason(),
 		Runner: runner, ConnectTimeout: in.GetConnectTimeout().AsDuration(), Wait: in.GetWait().AsDuration(),
 	}, nil
+}
+
+func fromParameters(in []*ssmdv1.Parameter) (parameters map[string][]string) {
+	if len(in) > 0 {
+		parameters = map[string][]string{}
+	}
+	for _, each := range in {
+		parameters[each.GetName()] = append(parameters[each.GetName()], each.GetValue())
+	}
+	return parameters
 }
 
 func fromIdentity(in *ssmdv1.Identity) identity.Selector {

@@ -48,14 +48,16 @@ type Server struct {
 	grpc   *grpc.Server
 	health *health.Server
 
-	active   atomic.Int64
-	lastCall atomic.Pointer[time.Time]
+	beginDrain context.CancelFunc
+	active     atomic.Int64
+	lastCall   atomic.Pointer[time.Time]
 }
 
 // service has the RPCs, which Server need not export. They reach nothing but through their broker.Call.
 type service struct {
 	ssmdv1.UnimplementedSsmdServiceServer
 	onShutdown func()
+	draining   context.Context
 }
 
 // NewServer returns a server that listens nowhere yet.
@@ -77,7 +79,9 @@ func NewServer(config Config) *Server {
 		grpc.ConnectionTimeout(15*time.Second),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second}),
 	)
-	ssmdv1.RegisterSsmdServiceServer(s.grpc, &service{onShutdown: config.OnShutdown})
+	rpcs := &service{onShutdown: config.OnShutdown}
+	rpcs.draining, s.beginDrain = context.WithCancel(context.Background())
+	ssmdv1.RegisterSsmdServiceServer(s.grpc, rpcs)
 	grpc_health_v1.RegisterHealthServer(s.grpc, s.health)
 	s.health.SetServingStatus(ssmdv1.SsmdService_ServiceDesc.ServiceName, grpc_health_v1.HealthCheckResponse_SERVING)
 	reflection.Register(s.grpc)
@@ -93,6 +97,7 @@ func (s *Server) MarkUnready() { s.health.Shutdown() }
 // Drain refuses new calls, and returns once ssmd's have ended or ctx has.
 func (s *Server) Drain(ctx context.Context) {
 	s.MarkUnready()
+	s.beginDrain()
 	go s.grpc.GracefulStop() // it would wait for health watchers too
 	for ctx.Err() == nil && s.active.Load() > 0 {
 		time.Sleep(5 * time.Millisecond)

@@ -1,5 +1,5 @@
-// Package client runs commands and copies files through an ssmd daemon. It is
-// shaped like os/exec:
+// Package client runs commands, copies files and opens tunnels through an ssmd
+// daemon. It is shaped like os/exec and net:
 //
 //	c, err := client.New(client.Options{})
 //	...
@@ -63,12 +63,13 @@ type Options struct {
 
 // Client is a connection to a daemon. It is safe for concurrent use.
 type Client struct {
-	conn    *grpc.ClientConn
-	rpc     ssmdv1.SsmdServiceClient
-	addr    string
-	token   string
-	dir     string // the working directory, if the daemon is a personal one
-	dialErr atomic.Pointer[error]
+	conn      *grpc.ClientConn
+	rpc       ssmdv1.SsmdServiceClient
+	addr      string
+	token     string
+	dir       string // the working directory, if the daemon is a personal one
+	dialErr   atomic.Pointer[error]
+	lingering lingering
 }
 
 // New returns a client that connects at its first call.
@@ -129,8 +130,11 @@ func (c *Client) localDialer(options Options) (dial func(context.Context) (net.C
 	return func(ctx context.Context) (net.Conn, error) { return autostart.Dial(ctx, executable, socket, env) }, err
 }
 
-// Close cancels every call in progress.
-func (c *Client) Close() error { return c.conn.Close() }
+// Close cancels every call in progress, once each closed Conn has sent what was written to it.
+func (c *Client) Close() error {
+	c.lingering.wait()
+	return c.conn.Close()
+}
 
 // outgoing adds a call's headers.
 func (c *Client) outgoing(ctx context.Context, target string) context.Context {

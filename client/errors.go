@@ -9,8 +9,10 @@ import (
 	"strings"
 	"time"
 
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/ssmd/ssmd/internal/fault"
 	ssmdv1 "github.com/ssmd/ssmd/proto/ssmd/v1"
 )
 
@@ -48,7 +50,7 @@ func (e *Error) Error() string {
 	if e.Target != "" {
 		text = e.Target + ": " + text
 	}
-	if e.MayHaveStarted && e.Reason != ReasonTimeout && e.Reason != ReasonCancelled {
+	if e.MayHaveStarted && fault.Reason(e.Reason).LeavesCommandInDoubt() {
 		text += "; the command may have run"
 	}
 	if where := strings.TrimSpace(e.Phase + " " + e.State); where != "" {
@@ -95,6 +97,9 @@ func (c *Client) failure(ctx context.Context, err error, target string, sent boo
 	}
 	local, isLocal := errors.AsType[*Error](e.wrapped)
 	switch {
+	case state.Code() == codes.Unimplemented:
+		e.Reason, e.MayHaveStarted = string(fault.Unsupported), false
+		e.Cause = "the daemon is of an earlier release, and says: " + said
 	case isLocal:
 		e.Reason = local.Reason
 		e.Cause = local.Cause
@@ -126,6 +131,11 @@ func contextError(ctx context.Context) error {
 		return context.DeadlineExceeded
 	}
 	return ctx.Err()
+}
+
+func hasReason(err error, reasons ...fault.Reason) bool {
+	e, ok := errors.AsType[*Error](err)
+	return ok && fault.Reason(e.Reason).In(reasons...)
 }
 
 func localError(doing string, err error) *Error {

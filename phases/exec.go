@@ -24,13 +24,16 @@ func (op *Op) appendData(now time.Time, input []byte) []byte {
 		return input
 	}
 
+	op.launched = true
+	if op.socket != nil {
+		return op.appendStdin(now, op.appendSocketStart(input))
+	}
 	signalAs := cmp.Or(op.user, "-")
 	if op.m.node.UID == 0 {
 		signalAs = "-"
 	}
 	grace := fmt.Sprintf("%.3f", cmp.Or(op.grace, defaultGrace).Seconds())
 	input = appendFrame(input, cmdStart, op.id, op.outputs[Stdout].limit, op.outputs[Stderr].limit, op.size.Rows, op.size.Cols, signalAs, grace)
-	op.launched = true
 	return op.appendStdin(now, op.appendSteering(input))
 }
 
@@ -79,10 +82,13 @@ func (op *Op) onMessage(now time.Time, msg message, chunk outputChunk) error {
 		if op.state == Sent {
 			op.enter(now, Started)
 		}
+		if op.socket != nil {
+			op.socket.onStarted(string(msg.text))
+		}
 		return nil
 	case msgRefused:
 		op.send(cmdDone)
-		op.finish(now, failure(SpawnFailed, "the node could not start a shell: %.200q", msg.text))
+		op.finish(now, op.refusal(string(msg.text)))
 		return nil
 	case msgStdout:
 		return op.onChunk(now, Stdout, chunk)
@@ -108,6 +114,13 @@ func (op *Op) onMessage(now time.Time, msg message, chunk outputChunk) error {
 		return fmt.Errorf("unknown frame %q", msg.kind)
 	}
 	return nil
+}
+
+func (op *Op) refusal(why string) *Failure {
+	if op.socket != nil {
+		return op.socketFailure(why)
+	}
+	return failure(SpawnFailed, "the node could not start a shell: %.200q", why)
 }
 
 func (op *Op) streaming(now time.Time) {

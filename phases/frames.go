@@ -10,6 +10,8 @@ import (
 const (
 	cmdText          = 'T'
 	cmdStart         = 'X'
+	cmdLoad          = 'L'
+	cmdSocket        = 'N'
 	cmdStdin         = 'I'
 	cmdChunks        = 'J'
 	cmdStdinEnd      = 'F'

@@ -62,9 +62,13 @@ func (m *Machine) Woke(now time.Time) {
 // Trusted reports whether the session has been heard recently enough to be
 // given a command, which could not be retried if the session were dead.
 func (m *Machine) Trusted(now time.Time) bool {
+	return m.state == Ready && m.Unheard(now) < trustPeriod && m.live.checkBy.IsZero()
+}
+
+// Unheard returns how long nothing has come from the node.
+func (m *Machine) Unheard(now time.Time) time.Duration {
 	// The wall clock too, as the monotonic one stops while a laptop sleeps.
-	unheard := max(now.Sub(m.live.heard), now.Round(0).Sub(m.live.heard.Round(0)))
-	return m.state == Ready && unheard < trustPeriod && m.live.checkBy.IsZero()
+	return max(now.Sub(m.live.heard), now.Round(0).Sub(m.live.heard.Round(0)))
 }
 
 // Check pings a session that is not Trusted. If no answer comes soon, an idle

@@ -56,7 +56,8 @@ type Machine struct {
 	lastOp int
 	unfit  bool
 
-	requireTTY []string // users as whom sudo has refused to run without a terminal
+	socketsLoaded bool
+	requireTTY    []string // users as whom sudo has refused to run without a terminal
 
 	control      []byte // frames that need no credit and go before all data
 	typed        int64

@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// Op is one command on a session.
+// Op is one command or socket on a session.
 type Op struct {
 	m       *Machine
 	id      int
@@ -28,6 +28,7 @@ type Op struct {
 	progress time.Time
 	cut      bool // the runner has been told to end the streams
 	sudo     sudoState
+	socket   *socketState // nil for a command
 
 	cancelled time.Time
 	outcome   Outcome
@@ -54,19 +55,23 @@ var (
 
 // Start queues a valid command. The machine must be Ready and under its Node's limit of operations.
 func (m *Machine) Start(now time.Time, c Command) (*Op, error) {
-	if m.state != Ready || !m.Reusable() || len(m.ops) >= m.budget.operations {
+	if m.state != Ready || !m.Reusable() || m.commands() >= m.budget.operations {
 		return nil, errors.New("the session cannot take an operation")
 	}
 	if err := m.dialect.check(c, m.node); err != nil {
 		return nil, err
 	}
+	op := &Op{m: m, state: Queued, since: now}
+	op.prepare(c)
+	m.add(now, op)
+	return op, nil
+}
+
+func (m *Machine) add(now time.Time, op *Op) {
 	if len(m.ops) == 0 {
 		m.live.busySince, m.live.excusedFor = now, 0
 	}
-	op := &Op{m: m, state: Queued, since: now}
-	op.prepare(c)
 	m.ops = append(m.ops, op)
-	return op, nil
 }
 
 // prepare makes the operation a new one to the runner, with nothing sent.
@@ -142,10 +147,11 @@ func (op *Op) Resize(size Size) {
 
 // Cancel ends the command's process group: SIGTERM, then SIGKILL. Output that
 // has arrived can still be read; later output is dropped, unless there is a Grace.
+// A Socket is reset.
 func (op *Op) Cancel(now time.Time) {
 	switch {
 	case op.state == Done || !op.cancelled.IsZero():
-	case !op.launched:
+	case !op.launched || op.socket != nil:
 		if op.state != Queued {
 			op.m.control = appendFrame(op.m.control, cmdDone, op.id)
 		}

@@ -10,6 +10,9 @@ func (op *Op) onExit(now time.Time, status int64) {
 	if status < 0 {
 		op.outcome.Status, op.outcome.Signal = 128-status, int(-status)
 	}
+	if op.socket != nil { // one that was never read has no end of its own
+		op.outputs[Stdout].ended = true
+	}
 	if op.sudo.command == nil { // otherwise there may be another attempt
 		op.stdin.abandon()
 	}

@@ -86,6 +86,10 @@ const (
 	DenseUnsafe  // the dense encoding failed its echo test
 	SpawnFailed  // the runner could not start the command's shell
 	CancelUnsure // a cancelled command did not end
+
+	DialFailed      // a socket's destination refused, or was not found
+	ListenFailed    // a socket could not be bound
+	ConnectionReset // a socket failed after it was connected
 )
 
 // Failure is the end of a session or an operation, as a machine found it.

@@ -14,6 +14,8 @@ import (
 type Config struct {
 	SessionID string
 	TargetID  string
+	// Port expects a Port session in place of a shell.
+	Port bool
 }
 
 // Channel is a reliable byte stream to an agent's terminal. It outlives any
@@ -24,6 +26,7 @@ type Channel struct {
 
 	stage        Stage
 	agentVersion string
+	port         Port
 	response     handshakeResponse
 	cipher       *sessionCipher
 
@@ -31,6 +34,7 @@ type Channel struct {
 	acks    [][]byte
 
 	control  []Frame      // handshake frames not yet sent
+	size     []byte       // the terminal's, if it is yet to be sent
 	unsent   bytes.Buffer // input not yet cut into frames
 	offset   int64        // input bytes cut into frames so far
 	sequence int64
@@ -46,6 +50,10 @@ type Received struct {
 	// Fresh reports a frame from the agent that is not a repeat, even if it
 	// has to wait for an earlier one: proof that the far side is working.
 	Fresh bool
+	// Acked reports an acknowledgement.
+	Acked bool
+	// Refusals counts the dials that have failed on a Port session. They name no stream.
+	Refusals int
 	// KeyRequest, if set, must be answered with SetKey within 15 seconds.
 	KeyRequest *KeyRequest
 	// Closed reports that the session is over, for CloseReason if that is known.
@@ -55,7 +63,12 @@ type Received struct {
 
 // NewChannel returns a channel that awaits the agent's first frame.
 func NewChannel(config Config) *Channel {
-	return &Channel{config: config, clientID: uuid.NewString()}
+	c := &Channel{config: config, clientID: uuid.NewString()}
+	c.inbound = reorderBuffer{maxFrames: maxReorderFrames, maxBytes: maxReorderBytes}
+	if config.Port {
+		c.inbound = reorderBuffer{maxFrames: maxPortReorderBytes / maxPayload, maxBytes: maxPortReorderBytes}
+	}
+	return c
 }
 
 // Stage returns the state of the handshake.
@@ -69,6 +82,13 @@ func (c *Channel) Encrypted() bool { return c.cipher != nil }
 
 // RoundTrip returns the smoothed time to the agent and back, or 0 if unknown.
 func (c *Channel) RoundTrip() time.Duration { return c.window.srtt }
+
+// UnansweredSince returns since when the agent has acknowledged nothing though
+// it had something to, or zero.
+func (c *Channel) UnansweredSince() time.Time { return c.window.unansweredSince }
+
+// HeldBack returns how many bytes of output wait behind a lost frame.
+func (c *Channel) HeldBack() int { return c.inbound.bytes }
 
 // Receive takes one websocket message, which it may keep. Any error but
 // ErrMalformed ends the channel.
@@ -85,7 +105,7 @@ func (c *Channel) Receive(now time.Time, msg []byte) (Received, error) {
 		if err == nil {
 			c.window.ack(now, sequence)
 		}
-		return Received{}, err
+		return Received{Acked: err == nil}, err
 	case TypeChannelClosed:
 		var body struct{ Output string }
 		_ = json.Unmarshal(f.Payload, &body) // closed is closed, readable or not
@@ -98,6 +118,9 @@ func (c *Channel) Receive(now time.Time, msg []byte) (Received, error) {
 
 func (c *Channel) onStreamFrame(now time.Time, f Frame) (Received, error) {
 	arrived := c.inbound.add(f)
+	if arrived == arrivalRefused && c.config.Port {
+		return Received{}, ErrTooFarBehind
+	}
 	if arrived != arrivalRefused {
 		// Repeats too: the agent resends only its oldest frame, so one lost ack blocks all.
 		c.acks = append(c.acks, f.Ack(now).Encode())
@@ -119,6 +142,10 @@ func (c *Channel) onStreamFrame(now time.Time, f Frame) (Received, error) {
 
 func (c *Channel) consume(f Frame, got *Received) (err error) {
 	switch {
+	case f.PayloadType == PayloadData && c.stage == AwaitingAgent && c.config.Port:
+		err = fmt.Errorf("%w: it is a shell", ErrNotAPort)
+	case f.PayloadType == PayloadFlag && isRefusal(f.Payload):
+		got.Refusals++
 	case f.PayloadType == PayloadData && (c.stage == AwaitingAgent || c.stage == Established):
 		c.stage = Established
 		data := f.Payload
@@ -141,6 +168,11 @@ func (c *Channel) consume(f Frame, got *Received) (err error) {
 // Write queues input for the terminal. Nothing leaves before the channel is
 // Established, as the agent would acknowledge and drop it.
 func (c *Channel) Write(p []byte) { c.unsent.Write(p) }
+
+// Resize queues a new size for the terminal, in place of any that has not left.
+func (c *Channel) Resize(rows, cols uint16) {
+	c.size = mustJSON(map[string]uint16{"rows": rows, "cols": cols})
+}
 
 // Buffered returns how many written bytes have not been sent even once.
 func (c *Channel) Buffered() int { return c.unsent.Len() }
@@ -208,16 +240,21 @@ func (c *Channel) enqueue(kind PayloadType, payload []byte) {
 }
 
 func (c *Channel) canCut() bool {
-	return len(c.control) > 0 || c.stage == Established && c.unsent.Len() > 0 && c.window.hasRoom()
+	hasInput := c.unsent.Len() > 0 || c.size != nil
+	return len(c.control) > 0 || c.stage == Established && hasInput && c.window.hasRoom()
 }
 
 // cut makes the next frame. Doing so as late as possible fills frames up.
 func (c *Channel) cut(now time.Time) *sentFrame {
 	sent := &sentFrame{sequence: c.sequence, offset: c.offset}
 	var f Frame
-	if len(c.control) > 0 {
+	switch {
+	case len(c.control) > 0:
 		f, c.control = c.control[0], c.control[1:]
-	} else {
+	case c.size != nil:
+		f = Frame{PayloadType: PayloadSize, Payload: c.size}
+		c.size = nil
+	default:
 		f = Frame{PayloadType: PayloadData, Payload: c.unsent.Next(maxPayload)}
 		c.offset += int64(len(f.Payload))
 		if c.cipher != nil {
@@ -230,6 +267,6 @@ func (c *Channel) cut(now time.Time) *sentFrame {
 	f.ID = uuid.New()
 	sent.wire = f.Encode()
 	c.sequence++
-	c.window.add(sent)
+	c.window.add(now, sent)
 	return sent
 }

@@ -22,7 +22,7 @@ const (
 // PayloadType says what a stream frame carries.
 type PayloadType uint32
 
-// Payload types of a shell session.
+// The payload types.
 const (
 	PayloadData              PayloadType = 1
 	PayloadSize              PayloadType = 3
@@ -31,6 +31,7 @@ const (
 	PayloadHandshakeComplete PayloadType = 7
 	PayloadChallengeRequest  PayloadType = 8
 	PayloadChallengeResponse PayloadType = 9
+	PayloadFlag              PayloadType = 10
 )
 
 // Offsets of the header's fields.

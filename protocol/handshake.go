@@ -50,6 +50,7 @@ type handshakeRequest struct {
 
 type actionParameters struct {
 	SessionType string
+	Properties  json.RawMessage
 	KMSKeyID    string `json:"KMSKeyId"`
 	Challenge   string
 }
@@ -109,8 +110,10 @@ func (c *Channel) onHandshakeRequest(payload []byte) (*KeyRequest, error) {
 		case action.ActionType == actionKMS:
 			key = c.keyRequest(params)
 			done.ActionResult = &kmsResult{ChallengeAcknowledgement: params.Challenge != ""}
-		case params.SessionType != config.ShellPluginName && params.SessionType != config.InteractiveCommandsPluginName:
-			return nil, fmt.Errorf("%w: its type is %q", ErrNotAShell, params.SessionType)
+		default:
+			if err := c.onSessionType(params); err != nil {
+				return nil, err
+			}
 		}
 		c.response.ProcessedClientActions = append(c.response.ProcessedClientActions, done)
 	}
@@ -121,6 +124,16 @@ func (c *Channel) onHandshakeRequest(payload []byte) (*KeyRequest, error) {
 	c.enqueue(PayloadHandshakeResponse, mustJSON(c.response))
 	c.stage = AwaitingComplete
 	return nil, nil //nolint:nilnil // no key is wanted
+}
+
+func (c *Channel) onSessionType(params actionParameters) error {
+	if err := c.checkSessionType(params.SessionType); err != nil || !c.config.Port {
+		return err
+	}
+	if err := json.Unmarshal(params.Properties, &c.port); err != nil {
+		return fmt.Errorf("unreadable properties of a Port session: %w", err)
+	}
+	return nil
 }
 
 func (c *Channel) keyRequest(params actionParameters) *KeyRequest {

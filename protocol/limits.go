@@ -45,4 +45,6 @@ const (
 
 	maxReorderFrames = config.IncomingMessageBufferCapacity
 	maxReorderBytes  = 8 << 20
+	// Nothing holds back a Port session's agent. It sends 90 new frames for each lost one that it repeats.
+	maxPortReorderBytes = 64 << 20
 )

@@ -5,6 +5,9 @@ type reorderBuffer struct {
 	next  int64
 	held  map[int64]Frame
 	bytes int
+
+	maxFrames int64
+	maxBytes  int
 }
 
 type arrival int
@@ -20,7 +23,7 @@ func (r *reorderBuffer) add(f Frame) arrival {
 		return arrivalDuplicate
 	}
 	ahead := f.Sequence - r.next
-	if ahead >= maxReorderFrames || ahead > 0 && r.bytes+len(f.Payload) > maxReorderBytes {
+	if ahead >= r.maxFrames || ahead > 0 && r.bytes+len(f.Payload) > r.maxBytes {
 		return arrivalRefused
 	}
 	if r.held == nil {

@@ -30,6 +30,8 @@ type sendWindow struct {
 	// probed is set once a full window has been exceeded by one frame, until the next sign of life.
 	probed    bool
 	backedOff bool
+
+	unansweredSince time.Time
 }
 
 const largestPayload = maxPayload + 28 // with the cipher's nonce and tag
@@ -50,7 +52,10 @@ func (w *sendWindow) hasRoom() bool {
 	return !w.full() || !w.probed && w.frames[len(w.frames)-1].stale()
 }
 
-func (w *sendWindow) add(f *sentFrame) {
+func (w *sendWindow) add(now time.Time, f *sentFrame) {
+	if w.unansweredSince.IsZero() {
+		w.unansweredSince = now
+	}
 	w.probed = w.probed || w.full()
 	w.frames = append(w.frames, f)
 }
@@ -99,6 +104,10 @@ func (w *sendWindow) ack(now time.Time, sequence int64) {
 		}
 	}
 	w.frames = slices.Delete(w.frames, i, i+1)
+	w.unansweredSince = time.Time{}
+	if i < len(w.frames) { // earlier ones may have lost only their acks
+		w.unansweredSince = now
+	}
 	w.sawLife(now)
 }
 
@@ -115,6 +124,9 @@ func (w *sendWindow) observe(rtt time.Duration) {
 // confirm forgets the frames that start before offset.
 func (w *sendWindow) confirm(offset int64) {
 	w.frames = slices.DeleteFunc(w.frames, func(f *sentFrame) bool { return f.offset < offset })
+	if len(w.frames) == 0 {
+		w.unansweredSince = time.Time{}
+	}
 }
 
 // overdue returns the oldest frame that should be sent now.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/url"
 	"time"
 
 	"github.com/ssmd/ssmd/internal/fault"
@@ -15,6 +16,10 @@ import (
 type kind struct {
 	name  string
 	build func(carrier.Config) carrier.Carrier
+	// port marks a carrier of Port sessions.
+	port bool
+	// connection marks a request that does not count among a session's operations.
+	connection bool
 }
 
 // order is a request while it waits for a lease.
@@ -65,12 +70,12 @@ func (p *Pool) newWaiter(o *order) *scheduler.Waiter {
 	request := o.request
 	scope := request.Identity.connector.Scope()
 	w := &scheduler.Waiter{
-		Node: scheduler.NodeKey{Region: scope.Region, Endpoint: scope.Endpoint, Target: request.Target},
+		Node: scheduler.NodeKey{Region: scope.Region, Endpoint: scope.Endpoint, Target: request.Target, Ports: o.kind.port},
 		Key: scheduler.Key{
 			Caller: request.Caller, Identity: request.Identity.config.Key,
-			Document: request.Document, Reason: request.Reason, Kind: o.kind.name,
+			Document: request.Document, Parameters: url.Values(request.Parameters).Encode(), Reason: request.Reason, Kind: o.kind.name,
 		},
-		Bulk: request.Bulk, MaxSessions: request.MaxSessions, Owner: o,
+		Connection: o.kind.connection, Bulk: request.Bulk, MaxSessions: request.MaxSessions, Owner: o,
 	}
 	if request.Fresh {
 		w.Key.Private = p.privateKeys.Add(1)

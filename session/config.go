@@ -8,12 +8,13 @@ import (
 )
 
 const (
-	defaultMaxPerNode     = 3
-	defaultMaxSessions    = 2000
-	defaultMaxQueue       = 10000
-	defaultIdleTimeout    = 5 * time.Minute
-	defaultMaxAge         = time.Hour
-	defaultConnectTimeout = time.Minute
+	defaultMaxPerNode      = 3
+	defaultMaxPortsPerNode = 32
+	defaultMaxSessions     = 2000
+	defaultMaxQueue        = 10000
+	defaultIdleTimeout     = 5 * time.Minute
+	defaultMaxAge          = time.Hour
+	defaultConnectTimeout  = time.Minute
 )
 
 // Config sets up a Pool. The zero value works.
@@ -21,6 +22,8 @@ type Config struct {
 	// MaxPerNode caps one node's sessions; 3 if zero. Every caller may have one
 	// in spite of it, and long transfers can raise it to twice as many.
 	MaxPerNode int
+	// MaxPortsPerNode caps one node's Port sessions, which MaxPerNode leaves out; 32 if zero.
+	MaxPortsPerNode int
 	// MaxSessions caps all sessions; 2,000 if zero.
 	MaxSessions int
 	// MaxQueue caps the requests that wait for a session; 10,000 if zero.
@@ -45,6 +48,7 @@ type Config struct {
 
 func (c Config) withDefaults() Config {
 	c.MaxPerNode = cmp.Or(c.MaxPerNode, defaultMaxPerNode)
+	c.MaxPortsPerNode = cmp.Or(c.MaxPortsPerNode, defaultMaxPortsPerNode)
 	c.MaxSessions = cmp.Or(c.MaxSessions, defaultMaxSessions)
 	c.MaxQueue = cmp.Or(c.MaxQueue, defaultMaxQueue)
 	c.IdleTimeout = cmp.Or(c.IdleTimeout, defaultIdleTimeout)

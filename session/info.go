@@ -2,6 +2,7 @@ package session
 
 import (
 	"cmp"
+	"net"
 	"slices"
 	"time"
 
@@ -11,10 +12,12 @@ import (
 // Info describes a session.
 type Info struct {
 	// ID is empty until StartSession has answered.
-	ID                       string
-	Target, Caller           string
-	Identity, Region         string
-	Document                 string
+	ID               string
+	Target, Caller   string
+	Identity, Region string
+	Document         string
+	// Destination is where a Port session leads, as HOST:PORT, once it is ready.
+	Destination              string
 	Phase, State             string
 	Runner                   Runner
 	OS, User                 string
@@ -39,6 +42,9 @@ func (m *member) describe(c carrier.Info) Info {
 		ID: c.Link.SessionID, AgentVersion: c.Link.AgentVersion, Encrypted: c.Link.Encrypted, RoundTrip: c.Link.RoundTrip,
 		Phase: c.Phase, State: c.State, Runner: Runner(c.Runner), OS: c.OS, User: c.User,
 		Dense: c.Dense, Reused: c.Reused, Load: c.Load, Capacity: c.Capacity, Steps: c.Steps,
+	}
+	if port := c.Link.Port; port.Number != "" {
+		info.Destination = net.JoinHostPort(cmp.Or(port.Host, "localhost"), port.Number)
 	}
 	if warning := m.warning.Load(); warning != nil {
 		info.Warning = *warning

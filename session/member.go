@@ -14,13 +14,15 @@ import (
 
 // member is one of the pool's sessions: a link, the carrier on it, and its place in the scheduler.
 type member struct {
-	pool    *Pool
-	place   *scheduler.Session
-	request Request // that it was opened for
-	created time.Time
-	link    link.Link
-	carrier carrier.Carrier
-	warning atomic.Pointer[string]
+	pool          *Pool
+	place         *scheduler.Session
+	request       Request // that it was opened for
+	created       time.Time
+	link          link.Link
+	carrier       carrier.Carrier
+	warning       atomic.Pointer[string]
+	closedByForce atomic.Bool
+	retired       chan struct{} // closed once it takes nothing new
 
 	done         chan struct{} // closed after TerminateSession
 	id           string        // valid by then, and
@@ -32,17 +34,19 @@ func memberOf(s *scheduler.Session) *member { return s.Owner.(*member) }
 // newMember starts nothing.
 func (p *Pool) newMember(place *scheduler.Session, o *order) *member {
 	m := &member{pool: p, place: place, request: *o.request, created: time.Now(), done: make(chan struct{})}
+	m.retired = make(chan struct{})
 	m.request.OnSession = nil // the session outlives the request
 	target := m.request.Target
 	m.link = p.links.New(link.Spec{
 		Connector: m.request.Identity.connector,
-		Request:   connector.Request{Target: target, Document: m.request.Document, Reason: m.request.Reason},
+		Request:   connector.Request{Target: target, Document: m.request.Document, Reason: m.request.Reason, Parameters: m.request.Parameters},
+		Port:      o.kind.port,
 		Starting:  m.starting,
 		OnStart:   m.record,
 	})
 	m.carrier = o.kind.build(carrier.Config{
 		Link: m.link, Target: target, Log: p.config.Log.WithLazy(zap.String("target", target)),
-		OnHealth: m.reportHealth, OnState: p.config.OnState,
+		SilenceLimit: p.config.SilenceLimit, OnHealth: m.reportHealth, OnState: p.config.OnState,
 	})
 	return m
 }

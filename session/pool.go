@@ -34,7 +34,7 @@ func NewPool(config Config) *Pool {
 	p := &Pool{config: config, giveUp: giveUp, links: link.NewService(ctx, config.QuotaShare, config.Log)}
 	p.scheduler = scheduler.New(time.Now(), scheduler.Config{
 		MaxPerNode: config.MaxPerNode, MaxSessions: config.MaxSessions, MaxQueue: config.MaxQueue,
-		IdleTimeout: config.IdleTimeout, MaxAge: config.MaxAge,
+		MaxPortsPerNode: config.MaxPortsPerNode, IdleTimeout: config.IdleTimeout, MaxAge: config.MaxAge,
 	})
 	p.timer = time.AfterFunc(time.Hour, p.tick)
 	p.timer.Stop()
@@ -49,6 +49,9 @@ func (p *Pool) decide(change func(now time.Time)) {
 	}
 	for _, s := range actions.Close {
 		memberOf(s).carrier.Close()
+	}
+	for _, s := range actions.Retire {
+		close(memberOf(s).retired)
 	}
 	for _, s := range actions.Check {
 		memberOf(s).carrier.Check()
@@ -108,6 +111,7 @@ func (p *Pool) Retire(ctx context.Context, target string, chosen func(Info) bool
 			continue
 		}
 		count++
+		memberOf(s).closedByForce.Store(force)
 		p.decide(func(now time.Time) {
 			if p.scheduler.Retire(now, s, force) {
 				ending = append(ending, memberOf(s))

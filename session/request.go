@@ -3,6 +3,7 @@ package session
 import (
 	"errors"
 	"fmt"
+	"net/url"
 	"strings"
 	"time"
 	"unicode"
@@ -27,6 +28,8 @@ const (
 	RunnerSh     = phases.Sh
 )
 
+const maxParameters = 64 << 10
+
 // Request says which session a command needs, and how long to wait for it.
 type Request struct {
 	// Caller names who asks. Callers never share a session.
@@ -35,8 +38,10 @@ type Request struct {
 	Target   string
 	// Document is a session document; empty means the account's default shell.
 	Document string
-	Reason   string
-	Runner   Runner
+	// Parameters are the document's.
+	Parameters map[string][]string
+	Reason     string
+	Runner     Runner
 
 	// ConnectTimeout bounds the wait for a ready session, waits for API quota
 	// aside; a minute if zero.
@@ -81,6 +86,8 @@ func (r Request) Validate() error {
 		return Invalid("the reason must be one line of at most 256 bytes")
 	case len(r.Document) > 2048 || strings.ContainsFunc(r.Document, unicode.IsControl):
 		return Invalid(fmt.Sprintf("%.60q is not a document's name", r.Document))
+	case len(url.Values(r.Parameters).Encode()) > maxParameters:
+		return Invalid("the document's parameters are over the limit of 64 KiB")
 	case r.ConnectTimeout < 0 || r.Wait < 0 || r.Timeout < 0:
 		return Invalid("a time limit cannot be negative")
 	}

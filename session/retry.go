@@ -28,7 +28,7 @@ func (p *Pool) withLease(ctx context.Context, request *Request, kind kind, open 
 			return e
 		}
 		waitLeft := time.Until(waitUntil)
-		diedWhileIdle := e.State == phases.Queued.String() && e.Reason != Unsupported
+		diedWhileIdle := e.State == phases.Queued.String() && !e.Reason.In(Unsupported, fault.DialFailed)
 		switch {
 		case e.Reason.In(TargetNotConnected, AgentSilent) && waitLeft > 0:
 			select {

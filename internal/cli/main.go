@@ -25,14 +25,14 @@ func (e exitStatus) Error() string { return fmt.Sprint("exit status ", int(e)) }
 func Main(args []string) int {
 	root := &cobra.Command{
 		Use:   "ssmd",
-		Short: "Run commands and copy files on AWS nodes over Session Manager",
-		Long: "ssmd runs commands and copies files on any node with the SSM agent, over pooled\n" +
-			"Session Manager sessions. To try it without AWS:\n\n  ssmd sandbox -- ssmd exec demo 'uname -a'",
+		Short: "Run commands, copy files and open tunnels on AWS nodes over Session Manager",
+		Long: "ssmd runs commands, copies files and opens tunnels on any node with the SSM agent,\n" +
+			"over pooled Session Manager sessions. To try it without AWS:\n\n  ssmd sandbox -- ssmd exec demo 'uname -a'",
 		Version: version.String(), SilenceErrors: true, SilenceUsage: true,
 	}
 	root.SetFlagErrorFunc(usageError)
 	root.AddCommand(
-		execCommand(), putCommand(), getCommand(), sshCommand(), statusCommand(), closeCommand(), stopCommand(), doctorCommand(), conformanceCommand(), targetsCommand(),
+		execCommand(), putCommand(), getCommand(), forwardCommand(), sshCommand(), statusCommand(), closeCommand(), stopCommand(), doctorCommand(), conformanceCommand(), targetsCommand(),
 		serveCommand(), sandboxCommand(), shimCommand(), versionCommand(),
 	)
 	root.SetArgs(args[1:])

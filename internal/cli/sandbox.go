@@ -172,29 +172,6 @@ func printExports(box *sandbox.Sandbox, bin string) {
 	say(os.Stderr, "the sandbox is up; its nodes run commands on this machine, as you\nrun the lines above in another shell; Ctrl-C ends the sandbox")
 }
 
-// runChild passes signals on, but for a SIGINT that the terminal gives the child too.
-func runChild(child *exec.Cmd, caught <-chan os.Signal) error {
-	child.Stdin, child.Stdout, child.Stderr = os.Stdin, os.Stdout, os.Stderr
-	if err := child.Start(); err != nil {
-		return err
-	}
-	go func() {
-		for each := range caught {
-			if each != syscall.SIGINT || !inForeground() {
-				_ = child.Process.Signal(each)
-			}
-		}
-	}()
-	exit, failed := errors.AsType[*exec.ExitError](child.Wait())
-	if !failed {
-		return nil
-	}
-	if status := exit.Sys().(syscall.WaitStatus); status.Signaled() {
-		return exitStatus(128 + int(status.Signal()))
-	}
-	return exitStatus(exit.ExitCode())
-}
-
 func (o *sandboxOptions) writeReport(box *sandbox.Sandbox) error {
 	if o.report == "" {
 		return nil

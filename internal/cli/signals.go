@@ -2,7 +2,9 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"os"
+	"os/exec"
 	"os/signal"
 	"syscall"
 )
@@ -37,4 +39,38 @@ func interruptible(forward func() bool) context.Context {
 		cancel(interruption(each.(syscall.Signal)))
 	}()
 	return ctx
+}
+
+// catchInterruption is interruptible for a command that must clean up. stop gives the signals back.
+func catchInterruption() (ctx context.Context, stop func()) {
+	ctx, cancel := context.WithCancelCause(context.Background())
+	caught := notify(syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+	go func() {
+		cancel(interruption((<-caught).(syscall.Signal)))
+		signal.Stop(caught) // one more then kills, whatever is stuck
+	}()
+	return ctx, func() { signal.Stop(caught) }
+}
+
+// runChild passes signals on, but for a SIGINT that the terminal gives the child too.
+func runChild(child *exec.Cmd, caught <-chan os.Signal) error {
+	child.Stdin, child.Stdout, child.Stderr = os.Stdin, os.Stdout, os.Stderr
+	if err := child.Start(); err != nil {
+		return err
+	}
+	go func() {
+		for each := range caught {
+			if each != syscall.SIGINT || !inForeground() {
+				_ = child.Process.Signal(each)
+			}
+		}
+	}()
+	exit, failed := errors.AsType[*exec.ExitError](child.Wait())
+	if !failed {
+		return nil
+	}
+	if status := exit.Sys().(syscall.WaitStatus); status.Signaled() {
+		return exitStatus(128 + int(status.Signal()))
+	}
+	return exitStatus(exit.ExitCode())
 }

@@ -22,16 +22,17 @@ const sftpServer = `exec sh -c 'for p in /usr/lib/openssh /usr/libexec/openssh /
 
 func sshCommand() *cobra.Command {
 	o := execOptions{likeSSH: true}
+	var tunnels tunnelOptions
 	cmd := &cobra.Command{
 		Use:   "ssh [OpenSSH flags] [user@]TARGET [COMMAND...]",
 		Short: "Stand in for ssh, for rsync, git, scp and the like",
-		Long: "Take OpenSSH's command line. Options that mean nothing here are ignored, and forwarding\n" +
-			"is refused. user@ and -l go through sudo. With no command, or -t, there is a terminal.\n" +
+		Long: "Take OpenSSH's command line. Options that mean nothing here are ignored.\n" +
+			"user@ and -l go through sudo. With no command, or -t, there is a terminal.\n" +
 			"A link named ssmd-ssh does the same. The flags below also work as -o ssmd.NAME=VALUE.",
 		Example:            "  rsync -a -e 'ssmd ssh' site/ i-0123456789abcdef0:site/\n  GIT_SSH_COMMAND='ssmd ssh' git clone i-0123456789abcdef0:repo.git",
 		DisableFlagParsing: true, DisableFlagsInUseLine: true,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			line := sshLine{own: cmd.Flags(), options: map[string]string{}}
+			line := sshLine{own: cmd.Flags(), options: map[string]string{}, tunnels: &tunnels}
 			if err := line.parse(args); errors.Is(err, pflag.ErrHelp) {
 				return err
 			} else if err != nil {
@@ -40,6 +41,7 @@ func sshCommand() *cobra.Command {
 			return o.runSSH(line)
 		},
 	}
+	cmd.Flags().Var((*viaFlag)(&tunnels.via), "via", "the route of -L and -W: runner or port (default runner)")
 	o.addRouteFlags(cmd.Flags())
 	cmd.Flags().Lookup("verbose").Shorthand = ""
 	cmd.Flags().Lookup("json").Hidden = true
@@ -76,6 +78,22 @@ func (o *execOptions) runSSH(line sshLine) error {
 		o.terminal = true
 	case "yes", "true", "auto":
 		o.terminal = isTerminal(os.Stdin) && !o.noStdin && (wanted != "auto" || o.words[0] == "")
+	}
+	return o.runWithTunnels(line)
+}
+
+func (o *execOptions) runWithTunnels(line sshLine) error {
+	tunnels := line.tunnels
+	if line.option("clearallforwardings") != "" {
+		tunnels.specs = nil
+	}
+	switch {
+	case len(tunnels.specs) > 0 && line.option("gatewayports") != "":
+		return errors.New("-g and GatewayPorts are not supported; give a bind address, as in -L '*:8080:localhost:80'")
+	case strings.EqualFold(line.options["sessiontype"], "none"):
+		return tunnels.besideSSH(o, nil)
+	case len(tunnels.specs) > 0 || tunnels.stdio != "":
+		return tunnels.besideSSH(o, o.run)
 	}
 	return o.run()
 }

@@ -17,13 +17,14 @@ const (
 	sshSwitches  = "1246ACGKMNTVXYafgknqstvxy"
 	sshWithValue = "BDEFIJLOPQRSWbceilmopw"
 	// Ignoring these would change the result.
-	sshRefused = "ADJLNQRWXYfw"
+	sshRefused = "AJQXYfw"
 )
 
 var sshRefusedOptions = []string{
-	"localforward", "remoteforward", "dynamicforward", "proxyjump", "tunnel", "forwardagent", "forwardx11",
-	"forkafterauthentication", "permitlocalcommand",
+	"proxyjump", "tunnel", "forwardagent", "forwardx11", "forkafterauthentication", "permitlocalcommand",
 }
+
+var sshForwardOptions = map[string]rune{"localforward": 'L', "remoteforward": 'R', "dynamicforward": 'D'}
 
 // sshLine is OpenSSH's command line.
 type sshLine struct {
@@ -33,6 +34,7 @@ type sshLine struct {
 	options map[string]string // by lower-case name; as in ssh, the first value wins
 	env     []string
 	control string
+	tunnels *tunnelOptions
 
 	showVersion, showConfig bool
 }
@@ -149,6 +151,10 @@ func (l *sshLine) takeSwitch(letter rune) {
 		l.options["stdinnull"] = "yes"
 	case 's':
 		l.options["sessiontype"] = "subsystem"
+	case 'N':
+		l.options["sessiontype"] = "none"
+	case 'g':
+		l.options["gatewayports"] = "yes"
 	case 'V':
 		l.showVersion = true
 	case 'G':
@@ -160,6 +166,10 @@ func (l *sshLine) takeValue(letter rune, value string) error {
 	switch letter {
 	case 'l':
 		l.set("user", value)
+	case 'L', 'R', 'D', 'W':
+		if err := l.tunnels.add(letter, value); err != nil {
+			return fmt.Errorf("-%c %s: %w", letter, value, err)
+		}
 	case 'O':
 		l.control = value
 	case 'o':
@@ -185,8 +195,10 @@ func (l *sshLine) takeOption(text string) error {
 	case isOwn:
 		_, err := l.parseOwn(own+"="+value, nil)
 		return err
-	case slices.Contains(sshRefusedOptions, name) && !isOff(value), name == "sessiontype" && isOff(value):
+	case slices.Contains(sshRefusedOptions, name) && !isOff(value):
 		return fmt.Errorf("the option %s is not supported", text[:end])
+	case sshForwardOptions[name] != 0 && !isOff(value):
+		return l.takeValue(sshForwardOptions[name], strings.Join(words, ":"))
 	case name == "setenv":
 		l.env = append(l.env, words...)
 	case name == "sendenv":

@@ -57,6 +57,7 @@ type sessionRow struct {
 	Identity     string  `json:"identity"`
 	Region       string  `json:"region"`
 	Document     string  `json:"document,omitempty"`
+	Destination  string  `json:"destination,omitempty"`
 	Phase        string  `json:"phase"`
 	State        string  `json:"state"`
 	Runner       string  `json:"runner"`
@@ -91,7 +92,7 @@ func statusCommand() *cobra.Command {
 				for _, s := range list.GetSessions() {
 					sessions = append(sessions, sessionRow{
 						Target: s.GetTarget(), ID: s.GetId(), Caller: s.GetCaller(), Identity: s.GetIdentity(), Region: s.GetRegion(),
-						Document: s.GetDocument(), Phase: s.GetPhase(), State: s.GetState(), Runner: runnerName(s.GetRunner()),
+						Document: s.GetDocument(), Destination: s.GetDestination(), Phase: s.GetPhase(), State: s.GetState(), Runner: runnerName(s.GetRunner()),
 						OS: s.GetOs(), User: s.GetUser(), AgentVersion: s.GetAgentVersion(), Encrypted: s.GetEncrypted(),
 						AgeSeconds: s.GetAge().AsDuration().Round(time.Millisecond).Seconds(),
 						Load:       s.GetLoad(), Capacity: s.GetCapacity(), Retiring: s.GetRetiring(), DaemonPID: list.GetPid(),
@@ -125,6 +126,9 @@ func printSessions(sessions []sessionRow) error {
 		}
 		if s.Encrypted {
 			kms = "yes"
+		}
+		if s.Destination != "" {
+			s.Runner = "port " + s.Destination
 		}
 		age := time.Duration(s.AgeSeconds) * time.Second
 		rows = append(rows, []string{s.Target, phase, s.Runner, kms, age.String(), fmt.Sprint(s.Load, "/", s.Capacity), s.Region, s.Identity, s.ID})

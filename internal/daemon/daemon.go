@@ -82,7 +82,7 @@ func Run(ctx context.Context, c config.Config, options Options) error {
 
 	metrics := newMetrics(c.HTTP != "")
 	pool := session.NewPool(session.Config{
-		MaxPerNode: c.Pool.MaxPerNode, MaxSessions: c.Pool.MaxSessions, MaxQueue: c.Pool.MaxQueue,
+		MaxPerNode: c.Pool.MaxPerNode, MaxPortsPerNode: c.Pool.MaxPortsPerNode, MaxSessions: c.Pool.MaxSessions, MaxQueue: c.Pool.MaxQueue,
 		IdleTimeout: c.Pool.IdleTimeout, MaxAge: c.Pool.MaxAge, ShellTimeout: c.Pool.ShellTimeout, QuotaShare: c.Pool.QuotaShare,
 		Journal: sessions, Log: log, OnState: metrics.onState,
 	})

@@ -18,7 +18,7 @@ func TestSSHCommandLine(t *testing.T) {
 	u.Expect("ssmd ssh -O check node; ssmd ssh -O exit node", "")
 	u.Refused("ssmd ssh -O check node", "no session")
 	for line, part := range map[string]string{
-		"-L 80:x:80 node": "-L is not supported", "-NT node": "-N is not", "node -o ProxyJump=x": "ProxyJump is not", "-Z node": "unknown option -Z",
+		"-L 80:x:y node": "is not a port", "-fT node": "-f is not", "node -o ProxyJump=x": "ProxyJump is not", "-Z node": "unknown option -Z",
 		"-l": "needs a value", "": "no target", "-s node other": "subsystem", "-tt --runner sh node": "needs Python",
 	} {
 		u.Refused("ssmd ssh "+line, part)

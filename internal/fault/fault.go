@@ -84,7 +84,7 @@ func (e *Error) Error() string {
 		text.WriteString(e.Target + ": ")
 	}
 	text.WriteString(e.Cause)
-	if e.MayHaveStarted && !e.Reason.In(Timeout, Cancelled) {
+	if e.MayHaveStarted && e.Reason.LeavesCommandInDoubt() {
 		text.WriteString("; the command may have run")
 	}
 	if where := strings.TrimSpace(e.Phase + " " + e.State); where != "" {

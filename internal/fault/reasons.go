@@ -47,6 +47,11 @@ const (
 	CorruptOutput Reason = "CORRUPT_OUTPUT"
 	SpawnFailed   Reason = "SPAWN_FAILED"
 
+	DialFailed      Reason = "DIAL_FAILED"
+	ListenFailed    Reason = "LISTEN_FAILED"
+	ConnectionReset Reason = "CONNECTION_RESET"
+	NoHalfClose     Reason = "NO_HALF_CLOSE"
+
 	FileNotFound     Reason = "FILE_NOT_FOUND"
 	FileError        Reason = "FILE_ERROR"
 	FileChanged      Reason = "FILE_CHANGED"
@@ -112,6 +117,12 @@ var table = map[Reason]traits{
 	CorruptOutput: {code: codes.DataLoss},
 	SpawnFailed:   {code: codes.Unavailable},
 
+	// Tunnels
+	DialFailed:      {code: codes.FailedPrecondition},
+	ListenFailed:    {code: codes.FailedPrecondition},
+	ConnectionReset: {code: codes.Aborted},
+	NoHalfClose:     {code: codes.Aborted},
+
 	// Files
 	FileNotFound:     {code: codes.NotFound},
 	FileError:        {code: codes.FailedPrecondition},
@@ -140,6 +151,11 @@ func (r Reason) In(others ...Reason) bool { return slices.Contains(others, r) }
 // Transient reports whether the same request may succeed in a moment. Repeating
 // it is safe only if the Error also says that it has not started.
 func (r Reason) Transient() bool { return table[r].transient }
+
+// LeavesCommandInDoubt is false where a message would gain nothing by saying that the command may have run.
+func (r Reason) LeavesCommandInDoubt() bool {
+	return !r.In(Timeout, Cancelled, ConnectionReset, NoHalfClose)
+}
 
 // ExitStatus returns the CLI's.
 func (r Reason) ExitStatus() int { return cmp.Or(table[r].exit, exitFailure) }

@@ -50,15 +50,19 @@ func (s *Sandbox) SetPolicy(name, document string) error {
 
 // forbids reports whether a policy, if who has one, leaves out a call.
 func (s *Sandbox) forbids(who *principal, service string, call Call) bool {
-	s.mu.Lock()
-	p := s.policies[who.name]
-	s.mu.Unlock()
-	if p == nil || call.Action == "GetCallerIdentity" {
+	if call.Action == "GetCallerIdentity" {
 		return false
 	}
 	action := strings.Replace(service, "tagging", "tag", 1) + ":" + call.Action
 	resource, tags := s.resourceOf(call)
-	return !p.allows(who, action, resource, tags)
+	return s.forbidsOn(who, action, resource, tags)
+}
+
+func (s *Sandbox) forbidsOn(who *principal, action, resource string, tags map[string]string) bool {
+	s.mu.Lock()
+	p := s.policies[who.name]
+	s.mu.Unlock()
+	return p != nil && !p.allows(who, action, resource, tags)
 }
 
 func (s *Sandbox) resourceOf(call Call) (arn string, tags map[string]string) {
@@ -77,6 +81,9 @@ func (p *policy) allows(who *principal, action, resource string, tags map[string
 	for _, statement := range p.Statement {
 		holds := statement.Effect == "Allow" && statement.Action.match(who, action) && statement.Resource.match(who, resource)
 		for operator, keys := range statement.Condition {
+			if operator == "BoolIfExists" { // a session's document is always checked
+				continue
+			}
 			for key, values := range keys {
 				value, tagged := tags[strings.TrimPrefix(key, "ssm:resourceTag/")]
 				holds = holds && tagged && (operator == "StringLike" || operator == "StringEquals") && values.match(who, value)

@@ -11,7 +11,7 @@ for folder in etc home root usr var; do
 done
 mount -t tmpfs -o mode=755 tmpfs /run
 mkdir -m 1777 /run/lock
-echo "127.0.0.1 localhost $(uname -n)" >/etc/hosts
+echo "127.0.0.1 localhost $(uname -n) db.internal cache.internal" >/etc/hosts
 for user in ssm-user app; do
 	id "$user" >/dev/null 2>&1 || useradd --create-home --user-group --shell /bin/bash "$user"
 done

@@ -206,13 +206,12 @@ func (n *node) startSession(r *relay) agentEnd {
 		OnOutputFrozen:     func() { s.count(&s.counts.Frozen, 1) },
 		TranslateInputLine: n.Windows,
 	}
-	if r.port != "" {
-		config.Port = r.port
-		config.KeyID = ""
+	if r.document.port != nil {
+		config.Port = r.document.port
+		config.TranslateInputLine = false
 		config.Profile = ""
 		config.TerminalDelay = 0
 		config.FirstReadDelay = 0
-		config.OpenTerminal = func() (agent.Terminal, error) { return agent.DialPort(r.port) }
 	}
 	return agent.Start(config)
 }

@@ -185,16 +185,14 @@ type remoteSession struct {
 func (a *realAgent) startSession(r *relay) agentEnd {
 	session := &remoteSession{agent: a, relay: r, attached: make(chan struct{})}
 	r.remote.Store(session)
-	name := ShellDocument
 	document := object{
 		"schemaVersion": "1.0", "sessionType": "Standard_Stream",
 		"inputs": object{"kmsKeyId": r.node.keyID(), "shellProfile": object{"linux": r.node.Profile}},
 	}
-	if r.port != "" {
-		name = SSHDocument
-		document = object{"schemaVersion": "1.0", "sessionType": "Port", "properties": object{"portNumber": r.port}}
+	if port := r.document.port; port != nil {
+		document = object{"schemaVersion": "1.0", "sessionType": "Port", "properties": port.Properties()}
 	}
-	content, _ := json.Marshal(object{"SessionId": r.id, "DocumentName": name, "DocumentContent": document})
+	content, _ := json.Marshal(object{"SessionId": r.id, "DocumentName": r.document.name, "DocumentContent": document})
 	a.control.Load().write(serviceFrame("interactive_shell", object{"SchemaVersion": 1, "TaskId": r.id, "Topic": "session", "Content": string(content)}))
 	return session
 }

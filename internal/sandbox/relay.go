@@ -21,11 +21,11 @@ type agentEnd interface {
 // relay is the service's part in one session: it passes frames between a
 // client and an agent, late and unreliably if so configured.
 type relay struct {
-	sandbox *Sandbox
-	id      string
-	node    *node
-	owner   *principal
-	port    string // on the node, if it is a port session
+	sandbox  *Sandbox
+	id       string
+	node     *node
+	owner    *principal
+	document document
 
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -43,8 +43,8 @@ type relay struct {
 	remote atomic.Pointer[remoteSession]
 }
 
-func (s *Sandbox) newRelay(id string, n *node, owner *principal, port string) *relay {
-	r := &relay{sandbox: s, id: id, node: n, owner: owner, port: port, messageRate: newMessageRate(), dialed: make(chan struct{})}
+func (s *Sandbox) newRelay(id string, n *node, owner *principal, document document) *relay {
+	r := &relay{sandbox: s, id: id, node: n, owner: owner, document: document, messageRate: newMessageRate(), dialed: make(chan struct{})}
 	r.ctx, r.cancel = context.WithCancel(s.ctx)
 	r.toClient, r.toAgent = newLane(r.ctx, s.config.RoundTrip/2), newLane(r.ctx, s.config.RoundTrip/2)
 	r.idle = time.AfterFunc(s.config.IdleTimeout, func() {

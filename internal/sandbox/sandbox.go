@@ -41,6 +41,8 @@ type Config struct {
 	Nodes []Node
 	// Documents are the names of more shell documents, which act as the default one.
 	Documents []string
+	// PortDocuments are more documents of type Port, by name.
+	PortDocuments map[string]PortDocument
 	// RoundTrip is added between client and agent, half in each direction.
 	RoundTrip time.Duration
 	Faults    Faults

@@ -9,25 +9,19 @@ import (
 	"strings"
 )
 
-// Documents that the sandbox knows, besides the default shell.
-const (
-	ShellDocument = "SSM-SessionManagerRunShell"
-	SSHDocument   = "AWS-StartSSHSession"
-)
-
 func (s *Sandbox) startSession(in request) (object, *apiError) {
-	n := s.nodes[in.Target]
-	port := ""
-	if in.DocumentName == SSHDocument {
-		port = append(in.Parameters["portNumber"], "22")[0]
+	if arn := documentARN(in.DocumentName); s.forbidsOn(in.who, "ssm:StartSession", arn, nil) {
+		return nil, denied(in.who, "ssm:StartSession", arn)
 	}
-	switch {
-	case in.DocumentName != "" && in.DocumentName != ShellDocument && port == "" && !slices.Contains(s.config.Documents, in.DocumentName):
-		return nil, &apiError{"InvalidDocument", "Document with name " + in.DocumentName + " does not exist."}
-	case n == nil || in.region != Region || n.offline.Load():
+	document, failure := s.findDocument(in.DocumentName, in.Parameters)
+	if failure != nil {
+		return nil, failure
+	}
+	n := s.nodes[in.Target]
+	if n == nil || in.region != Region || n.offline.Load() {
 		return nil, &apiError{"TargetNotConnected", in.Target + " is not connected."}
 	}
-	r := s.newRelay(path.Base(in.who.arn)+"-"+strings.ToLower(rand.Text()), n, in.who, port)
+	r := s.newRelay(path.Base(in.who.arn)+"-"+strings.ToLower(rand.Text()), n, in.who, document)
 	if r == nil {
 		return nil, &apiError{"InternalServerError", "The sandbox is closing."}
 	}

@@ -9,7 +9,7 @@ import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Dict, Iterable, Set, Tuple
+    from typing import Dict, Iterable, List, Set, Tuple
 
 MAX_HIDDEN_PIDS = 100000
 # The runner uses select, and so no higher descriptor.
@@ -51,19 +51,25 @@ def other_owners(group: int) -> "Set[str]":
     return owners
 
 
-def signal_as(user: str, group: int, name: str) -> None:
-    """This sudo holds both ends of a terminal of its own, for requiretty."""
-    argv = ["sudo", "-n", "-u", user, "sh", "-c", "trap : $0; kill -s $0 -- -$1", name, str(group)]
+def start_with_terminal(argv: "List[str]", streams: int) -> "subprocess.Popen[bytes]":
+    """Start a sudo that holds both ends of a terminal of its own, for requiretty."""
     null, ends = subprocess.DEVNULL, os.openpty()
 
     def adopt() -> None:
         fcntl.ioctl(ends[1], termios.TIOCSCTTY, 0)
 
     try:
-        subprocess.Popen(argv, stdin=null, stdout=null, stderr=null, start_new_session=True, preexec_fn=adopt, pass_fds=ends)
+        return subprocess.Popen(
+            argv, stdin=streams, stdout=null, stderr=streams, start_new_session=True, preexec_fn=adopt, pass_fds=ends
+        )
     finally:
         for fd in ends:
             os.close(fd)
+
+
+def signal_as(user: str, group: int, name: str) -> None:
+    argv = ["sudo", "-n", "-u", user, "sh", "-c", "trap : $0; kill -s $0 -- -$1", name, str(group)]
+    start_with_terminal(argv, subprocess.DEVNULL)
 
 
 def signal_group(group: int, named: str, name: str, on_terminal: bool) -> None:

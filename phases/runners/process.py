@@ -11,7 +11,7 @@ TYPE_CHECKING = False  # importing typing would slow every session's start
 if TYPE_CHECKING:
     from typing import Dict, List, Optional, Set
 
-    from groups import signal_group
+    from groups import FD_SETSIZE, signal_group
 
 SMALL_READ, LARGE_READ = 16384, 65536
 # Linux limits one environment string to 128 KiB.
@@ -47,6 +47,9 @@ class Output:
         self.sent += len(data)
         return data
 
+    def close(self) -> None:
+        os.close(self.fd)
+
     def deflate(self, data: bytes) -> "Optional[bytes]":
         """Compress data if that pays; where it does not, stop trying for a while."""
         if len(data) < 256:
@@ -81,7 +84,9 @@ class Operation:
         self.side_terminal = (-1, -1)  # the two ends of one that only serves as /dev/tty
         self.pieces: List[Optional[memoryview]] = []  # None stands for end of file
         self.pieces_done = 0
+        self.write_error: Optional[OSError] = None
         self.outputs: Dict[bytes, Output] = {}
+        self.hung_up = False
 
     def spawn(self, environment: "Dict[bytes, bytes]", limits: "List[int]", rows: int, cols: int) -> None:
         # The text goes by the environment: an argument is limited to 128 KiB, and ps shows it.
@@ -94,6 +99,8 @@ class Operation:
         theirs: List[int] = []
         try:
             self.connect(ours, theirs)
+            if max(ours) >= FD_SETSIZE:
+                raise OSError("the session has too many open files")
             self.stdin = ours[0]
             self.resize(rows, cols)
             if cols and not rows:
@@ -180,6 +187,9 @@ class Operation:
             return None
         return info.si_status if info.si_code == os.CLD_EXITED else -info.si_status
 
+    def takes_stdin(self) -> bool:
+        return self.stdin >= 0
+
     def write_stdin(self) -> None:
         while self.pieces and self.stdin >= 0:
             piece = self.pieces[0]
@@ -192,7 +202,8 @@ class Operation:
                 piece = self.pieces[0] = piece[os.write(self.stdin, piece) :]
             except BlockingIOError:
                 return
-            except OSError:
+            except OSError as error:
+                self.write_error = error
                 self.close_stdin()
                 return
             if not piece:

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from chunks import Chunks
     from groups import Watcher, signal_group
     from process import LARGE_READ, Operation, Output
+    from sockets import Sockets
 
 # Output queued for the terminal. Kept short so that new operations get a turn.
 BACKLOG = 16384
@@ -103,13 +104,13 @@ class Runner:
         if lc_ctype:
             self.environment[b"LC_CTYPE"] = os.fsencode(lc_ctype[1:])
         self.watcher = Watcher()
-        self.woken, wake = os.pipe()
-        os.set_blocking(wake, False)
+        self.woken, self.waker = os.pipe()
+        os.set_blocking(self.waker, False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM):
             signal.signal(number, signal.SIG_DFL)  # commands would inherit one that is ignored
-        signal.set_wakeup_fd(wake)
-        self.terminal = Terminal(self.nonce, wake)
+        signal.set_wakeup_fd(self.waker)
+        self.terminal = Terminal(self.nonce, self.waker)
         self.input = b""
         self.operations: Dict[int, Operation] = {}
         self.outputs: List[Output] = []  # the longest unserved comes first
@@ -118,6 +119,10 @@ class Runner:
         self.wire_sent = self.wire_limit = 0
         self.dense = False
         self.chunks = Chunks()
+        self.sockets: Optional[Sockets] = None
+
+    def wake(self) -> None:
+        os.write(self.waker, b".")
 
     def serve(self) -> None:
         try:
@@ -141,7 +146,10 @@ class Runner:
         if any(out.cut_at is not None for out in outputs):
             timeout = 0
         sources = [0, self.woken] + self.detached + [out.fd for out in outputs]
-        readable, writable, _ = select.select(sources, [op.stdin for op in feeding], [], timeout)
+        if self.sockets:
+            sources += self.sockets.listeners()
+        ready = select.select(sources, [op.stdin for op in feeding], [], timeout)
+        readable, writable = set(ready[0]), set(ready[1])
 
         for fd in [fd for fd in self.detached if fd in readable]:
             self.discard(fd)
@@ -162,6 +170,8 @@ class Runner:
             self.release(op)
         if 0 in readable:
             self.read_frames()
+        if self.sockets:
+            self.sockets.turn()
 
     def discard(self, fd: int) -> None:
         try:
@@ -207,7 +217,7 @@ class Runner:
         op = self.operations[out.op]
         del op.outputs[out.letter]
         if out.cut_at is None or op.is_terminal or len(self.detached) >= MAX_DETACHED_PIPES:
-            os.close(out.fd)
+            out.close()
         else:
             self.detached.append(out.fd)
 
@@ -243,7 +253,7 @@ class Runner:
         start = 0
         while True:
             end = header_end = self.input.find(b"\n", start)
-            if end >= 0 and self.input[start : start + 3] in (b"#T ", b"#I ", b"#J ", b"#Y "):
+            if end >= 0 and self.input[start : start + 3] in (b"#T ", b"#I ", b"#J ", b"#L ", b"#Y "):
                 end = self.input.find(b"\x04", header_end)
             if end < 0:
                 break
@@ -264,6 +274,9 @@ class Runner:
             self.dense = True
         elif kind == b"Q":
             os._exit(0)
+        elif kind == b"L":
+            exec(decode(args[0], body), globals())
+            self.sockets = Sockets(self)
         elif kind == b"T":
             self.operations.setdefault(number, Operation(number)).text += decode(args[0], body)
         elif kind == b"J":
@@ -285,7 +298,9 @@ class Runner:
     def steer(self, op: Operation, kind: bytes, args: "List[bytes]", body: bytes) -> None:
         if kind == b"X":
             self.start(op, args)
-        elif kind in b"IF" and op.stdin >= 0:
+        elif kind == b"N" and self.sockets:
+            self.operations[op.number] = self.sockets.start(op.number, op.text, int(args[0]))
+        elif kind in b"IF" and op.takes_stdin():
             op.pieces.append(memoryview(decode(args[0], body)) if kind == b"I" else None)
             self.feed(op)
         elif kind in op.outputs:
@@ -299,9 +314,11 @@ class Runner:
             op.send_signal("HUP" if op.is_terminal else "TERM")
             self.kills.append((time.monotonic() + op.grace, op))
             self.kills.sort(key=lambda kill: kill[0])
-        elif kind == b"H" and args[0] in op.outputs:
-            self.outputs.remove(op.outputs[args[0]])
-            os.close(op.outputs.pop(args[0]).fd)
+        elif kind == b"H":
+            op.hung_up = True
+            if args[0] in op.outputs:
+                self.outputs.remove(op.outputs[args[0]])
+                op.outputs.pop(args[0]).close()
         elif kind == b"M":
             for out in op.outputs.values():
                 out.cut()

@@ -65,7 +65,8 @@ func newRoster(grants []Grant) (*roster, error) {
 	c := &roster{byName: map[string]*Caller{}, byUID: map[int]*Caller{}, byToken: map[string]*Caller{}, byCertificate: map[string]*Caller{}}
 	for _, grant := range grants {
 		grant.MaxOperations = cmp.Or(grant.MaxOperations, defaultMaxOperations)
-		caller := &Caller{Name: grant.Name, grant: grant, active: new(atomic.Int64)}
+		grant.MaxConnections = cmp.Or(grant.MaxConnections, defaultMaxConnections)
+		caller := &Caller{Name: grant.Name, grant: grant, active: new(usage)}
 		c.byName[grant.Name] = caller
 		if grant.UnixUser != "" {
 			uid, err := LookupUID(grant.UnixUser)
@@ -81,7 +82,7 @@ func newRoster(grants []Grant) (*roster, error) {
 			c.byCertificate[grant.Certificate] = caller
 		}
 	}
-	c.byUID[os.Geteuid()] = &Caller{Name: OwnerName, Owner: true, active: new(atomic.Int64)}
+	c.byUID[os.Geteuid()] = &Caller{Name: OwnerName, Owner: true, active: new(usage)}
 	return c, nil
 }
 

@@ -5,10 +5,15 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync/atomic"
+
+	"github.com/ssmd/ssmd/internal/endpoint"
 )
 
-const defaultMaxOperations = 256
+// patternMethods are all that a pattern in a rule's methods can stand for. A
+// later method must be named, so that an old policy gains nothing by it.
+var patternMethods = []string{
+	"Exec", "Run", "Put", "Get", "Stat", "ListSessions", "CloseSessions", "ListTargets", "Diagnose", "Shutdown", MethodResolve,
+}
 
 // MethodResolve is named in no rule: it is judged as the call that it prepares.
 const MethodResolve = "ResolveTarget"
@@ -21,8 +26,10 @@ type Grant struct {
 	TokenSHA256 string `yaml:"token_sha256"`
 	UnixUser    string `yaml:"unix_user"`
 	// MaxOperations caps the caller's calls in progress; 256 if zero.
-	MaxOperations int    `yaml:"max_operations"`
-	Allow         []Rule `yaml:"allow"`
+	MaxOperations int `yaml:"max_operations"`
+	// MaxConnections caps its connections and listeners, apart from those; 1,024 if zero.
+	MaxConnections int    `yaml:"max_connections"`
+	Allow          []Rule `yaml:"allow"`
 }
 
 // Rule allows a request that matches all of its lists. In a pattern, * stands
@@ -40,6 +47,11 @@ type Rule struct {
 	// BucketEndpoints get requests that the daemon has signed.
 	BucketEndpoints []string `yaml:"bucket_endpoints"`
 	Users           []string `yaml:"users"`
+	// Parameters are a document's, as NAME=VALUE.
+	Parameters []string `yaml:"parameters"`
+	// These two hold EndpointPatterns.
+	Destinations []string `yaml:"destinations"`
+	Listeners    []string `yaml:"listeners"`
 }
 
 // Request is what a caller wants. A field that is nil is not at stake.
@@ -48,6 +60,8 @@ type Request struct {
 	Region, Profile, Role *string
 	Document, User, Node  *string
 	Bucket, Endpoint      *string
+	Destination, Listener *endpoint.Endpoint
+	Parameters            map[string][]string
 	// HasTag reports whether Node has a tag, given as Key=Value.
 	HasTag func(tag string) bool
 }
@@ -59,7 +73,7 @@ type Caller struct {
 	Owner bool
 
 	grant  Grant
-	active *atomic.Int64 // shared with the same caller under an earlier config
+	active *usage // shared with the same caller under an earlier config
 }
 
 // Check returns why a request is denied, or nil.
@@ -89,7 +103,7 @@ func (c *Caller) UsesTags() bool {
 }
 
 func (r Rule) object(request Request) (problem string, passed int) {
-	if !matchAny(r.Methods, request.Method) {
+	if !r.allowsMethod(request.Method) {
 		return "call " + request.Method, 0
 	}
 	if len(r.Regions) == 0 {
@@ -113,15 +127,40 @@ func (r Rule) object(request Request) (problem string, passed int) {
 			return fmt.Sprintf("call %s with the %s %.100q", request.Method, field.name, *field.value), i + 1
 		}
 	}
+	if problem := r.objectToReach(request); problem != "" {
+		return problem, len(fields) + 1
+	}
 	if request.Node != nil && !slices.ContainsFunc(r.Nodes, func(pattern string) bool {
 		if tag, ok := strings.CutPrefix(pattern, "tag:"); ok {
 			return request.HasTag(tag)
 		}
 		return match(pattern, *request.Node)
 	}) {
-		return fmt.Sprintf("call %s on the node %s", request.Method, *request.Node), len(fields) + 1
+		return fmt.Sprintf("call %s on the node %s", request.Method, *request.Node), len(fields) + 2
 	}
 	return "", 0
+}
+
+func (r Rule) allowsMethod(method string) bool {
+	return slices.Contains(r.Methods, method) || slices.Contains(patternMethods, method) && matchAny(r.Methods, method)
+}
+
+// objectToReach is about where a request leads beyond its node and its document.
+func (r Rule) objectToReach(request Request) (problem string) {
+	switch {
+	case request.Destination != nil && !matchEndpoint(r.Destinations, *request.Destination):
+		return fmt.Sprintf("connect to %s", request.Destination)
+	case request.Listener != nil && !matchEndpoint(r.Listeners, *request.Listener):
+		return fmt.Sprintf("listen on %s", request.Listener)
+	}
+	for name, values := range request.Parameters {
+		for _, value := range values {
+			if strings.Contains(name, "=") || !matchAny(r.Parameters, name+"="+value) {
+				return fmt.Sprintf("call %s with that value of the parameter %.100q", request.Method, name)
+			}
+		}
+	}
+	return ""
 }
 
 func matchAny(patterns []string, text string) bool {
@@ -142,15 +181,3 @@ func match(pattern, text string) bool {
 	}
 	return strings.HasSuffix(text, parts[len(parts)-1])
 }
-
-// Enter counts a call against the caller's limit. Unless it fails, Leave must follow.
-func (c *Caller) Enter() error {
-	if active := c.active.Add(1); !c.Owner && active > int64(c.grant.MaxOperations) {
-		c.Leave()
-		return fmt.Errorf("%s has %d calls in progress, which is its limit", c.Name, c.grant.MaxOperations)
-	}
-	return nil
-}
-
-// Leave ends what Enter began.
-func (c *Caller) Leave() { c.active.Add(-1) }

@@ -44,7 +44,16 @@ type Entry struct {
 	Path      string    `json:"path,omitempty"`
 	Command   string    `json:"command,omitempty"`
 	// CommandSHA256 is of the line, or of the argv as shell-quoted in Command.
-	CommandSHA256 string `json:"command_sha256,omitempty"`
+	CommandSHA256 string              `json:"command_sha256,omitempty"`
+	Parameters    map[string][]string `json:"parameters,omitempty"`
+
+	// Of a tunnel. Prepare marks a call that dials nothing, and Accepted one that holds a listener's connection.
+	Via         string `json:"via,omitempty"`
+	Destination string `json:"destination,omitempty"`
+	Listener    string `json:"listener,omitempty"`
+	Origin      string `json:"origin,omitempty"`
+	Prepare     bool   `json:"prepare,omitempty"`
+	Accepted    bool   `json:"accepted,omitempty"`
 
 	// Result is "OK" or an error's reason.
 	Result         string  `json:"result,omitempty"`
@@ -88,6 +97,9 @@ func (l *Log) Write(event string, entry Entry) error {
 		} else if len(entry.Command) > maxCommand {
 			entry.Command = entry.Command[:maxCommand] + "..."
 		}
+	}
+	if l.config.HashCommands { // a document's parameter can be a command
+		entry.Parameters = nil
 	}
 	var line bytes.Buffer
 	encoder := json.NewEncoder(&line)

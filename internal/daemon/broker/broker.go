@@ -32,8 +32,9 @@ type Config struct {
 
 // Broker is safe for concurrent use.
 type Broker struct {
-	config Config
-	finder targets.Finder
+	config   Config
+	finder   targets.Finder
+	incoming incomingTable
 }
 
 // New makes no call.
@@ -44,6 +45,8 @@ type Envelope struct {
 	Method string
 	// JudgedAs is the method that the policy must allow.
 	JudgedAs string
+	// Connection counts the call among its caller's connections, and not its operations.
+	Connection bool
 	// Peer is empty for a Unix socket.
 	Peer string
 }
@@ -75,7 +78,11 @@ func (b *Broker) RecordRefusal(peer string, err error) {
 
 func (b *Broker) newCall(envelope Envelope) *Call {
 	entry := audit.Entry{Operation: strings.ToLower(rand.Text()[:16]), Method: envelope.Method, Peer: envelope.Peer}
-	return &Call{broker: b, began: time.Now(), judgedAs: envelope.JudgedAs, entry: entry}
+	c := &Call{broker: b, began: time.Now(), judgedAs: envelope.JudgedAs, entry: entry}
+	if envelope.Connection {
+		c.quota = access.Connections
+	}
+	return c
 }
 
 func (b *Broker) record(event string, entry audit.Entry) {

@@ -21,7 +21,10 @@ type Call struct {
 	caller   *access.Caller
 	began    time.Time
 	judgedAs string
+	quota    access.Quota
 	freeSlot sync.Once
+	// authorized is what the policy has allowed, with the node.
+	authorized access.Request
 
 	mu       sync.Mutex // guards the entry while sessions are added to it
 	entry    audit.Entry
@@ -30,7 +33,7 @@ type Call struct {
 
 // FreeSlot stops counting the call against its caller's limit. A stream calls it
 // before its last message, on which the caller may send the next request.
-func (c *Call) FreeSlot() { c.freeSlot.Do(c.caller.Leave) }
+func (c *Call) FreeSlot() { c.freeSlot.Do(func() { c.caller.Leave(c.quota) }) }
 
 // RecordExit adds a command's status to the audit record.
 func (c *Call) RecordExit(exit session.Exit) { c.entry.Status = &exit.Status }

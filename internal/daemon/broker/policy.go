@@ -25,7 +25,7 @@ func (c *Call) admit(ctx context.Context) error {
 	if err := c.check(access.Request{}); err != nil {
 		return err
 	}
-	if err := c.caller.Enter(); err != nil {
+	if err := c.caller.Enter(c.quota); err != nil {
 		return fault.Wrap(err, fault.CallerLimit, "send fewer requests at once")
 	}
 	return nil
@@ -57,6 +57,16 @@ func (c *Call) checkNode(ctx context.Context, id *session.Identity, wanted acces
 		return lookupErr
 	}
 	return err
+}
+
+// keepForLater returns wanted with its node, for checks that come while the call lasts.
+func (c *Call) keepForLater(ctx context.Context, id *session.Identity, wanted access.Request, node string) access.Request {
+	wanted.Node = &node
+	wanted.HasTag = func(tag string) bool {
+		has, _ := c.broker.finder.HasTag(ctx, id, node, tag) // a tag that cannot be read allows nothing
+		return has
+	}
+	return wanted
 }
 
 // sees reports whether a session is the caller's to see and to close.

@@ -20,6 +20,7 @@ type Route struct {
 	Target               string
 	Identity             identity.Selector
 	Document, Reason     string
+	Parameters           map[string][]string
 	Runner               session.Runner
 	ConnectTimeout, Wait time.Duration
 }
@@ -78,7 +79,7 @@ func (c *Call) authorize(ctx context.Context, route Route, wanted access.Request
 	target, _ := nodeid.Parse(route.Target)
 	request = session.Request{
 		Caller: c.caller.Name, Target: target, Document: route.Document, Reason: route.Reason, Runner: route.Runner,
-		ConnectTimeout: route.ConnectTimeout, Wait: route.Wait, OnSession: c.recordSession,
+		ConnectTimeout: route.ConnectTimeout, Wait: route.Wait, Parameters: route.Parameters, OnSession: c.recordSession,
 	}
 	if err := validate(request); err != nil {
 		return request, err
@@ -87,7 +88,8 @@ func (c *Call) authorize(ctx context.Context, route Route, wanted access.Request
 	if wanted.User != nil {
 		c.entry.User = *wanted.User
 	}
-	wanted.Document = &route.Document
+	c.entry.Parameters = route.Parameters
+	wanted.Document, wanted.Parameters = &route.Document, route.Parameters
 	request.Identity, err = c.identify(ctx, route, &wanted)
 	if err != nil {
 		return request, err
@@ -97,6 +99,7 @@ func (c *Call) authorize(ctx context.Context, route Route, wanted access.Request
 		return request, err
 	}
 	c.entry.Target = request.Target
+	c.authorized = c.keepForLater(ctx, request.Identity, wanted, request.Target)
 	return request, c.checkNode(ctx, request.Identity, wanted, request.Target)
 }
 

@@ -36,13 +36,14 @@ type Config struct {
 
 // Pool holds the settings of session.Config that users may change.
 type Pool struct {
-	MaxPerNode   int           `yaml:"max_per_node"`
-	MaxSessions  int           `yaml:"max_sessions"`
-	MaxQueue     int           `yaml:"max_queue"`
-	IdleTimeout  time.Duration `yaml:"idle_timeout"`
-	MaxAge       time.Duration `yaml:"max_age"`
-	ShellTimeout time.Duration `yaml:"shell_timeout"`
-	QuotaShare   float64       `yaml:"quota_share"`
+	MaxPerNode      int           `yaml:"max_per_node"`
+	MaxPortsPerNode int           `yaml:"max_ports_per_node"`
+	MaxSessions     int           `yaml:"max_sessions"`
+	MaxQueue        int           `yaml:"max_queue"`
+	IdleTimeout     time.Duration `yaml:"idle_timeout"`
+	MaxAge          time.Duration `yaml:"max_age"`
+	ShellTimeout    time.Duration `yaml:"shell_timeout"`
+	QuotaShare      float64       `yaml:"quota_share"`
 }
 
 // Load reads and checks a file, or only the defaults if path is empty.

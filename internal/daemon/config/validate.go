@@ -79,7 +79,31 @@ func (c *Config) validateGrant(d *decoder, at string, grant access.Grant, taken 
 		taken[id[0]+" "+id[1]] = true
 	}
 	for i, rule := range grant.Allow {
-		validateRule(d, fmt.Sprintf("%s.allow[%d]", at, i), rule)
+		ruleAt := fmt.Sprintf("%s.allow[%d]", at, i)
+		validateRule(d, ruleAt, rule)
+		validateEndpoints(d, ruleAt, rule.Methods, "Dial", "destinations", rule.Destinations)
+		validateEndpoints(d, ruleAt, rule.Methods, "Listen", "listeners", rule.Listeners)
+		for j, parameter := range rule.Parameters {
+			if parameter != "*" && !strings.Contains(parameter, "=") {
+				d.report(fmt.Sprintf("%s.parameters[%d]", ruleAt, j), "expected NAME=VALUE, in which * stands for any text")
+			}
+		}
+	}
+}
+
+// validateEndpoints checks the list that a tunnel's method needs.
+func validateEndpoints(d *decoder, at string, methods []string, method, list string, patterns []string) {
+	isNamed := slices.Contains(methods, method)
+	switch {
+	case isNamed && len(patterns) == 0:
+		d.report(at, "%s without %s allows none; \"*:*\" stands for any host and port", method, list)
+	case !isNamed && len(patterns) > 0:
+		d.report(at+"."+list, "it needs %s among the methods, by name", method)
+	}
+	for i, pattern := range patterns {
+		if _, err := access.ParseEndpointPattern(pattern); err != nil {
+			d.report(fmt.Sprintf("%s.%s[%d]", at, list, i), "%v", err)
+		}
 	}
 }
 

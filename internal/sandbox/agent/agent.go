@@ -26,7 +26,7 @@ type Config struct {
 	Version            Version
 	SessionID, NodeID  string
 	KeyID              string // asks for KMS encryption
-	Port               string // makes it a port session, whose bytes pass undamaged
+	Port               *Port  // makes it a port session, whose bytes pass undamaged
 	Profile            string
 	TerminalDelay      time.Duration // between the handshake and the terminal's creation
 	FirstReadDelay     time.Duration
@@ -51,7 +51,8 @@ type Session struct {
 	expected int64
 	early    map[int64]protocol.Frame
 
-	replies chan protocol.Frame // of the handshake
+	replies       chan protocol.Frame // of the handshake
+	clientVersion Version
 
 	mu       sync.Mutex
 	terminal Terminal
@@ -84,15 +85,17 @@ func (s *Session) Terminate() {
 
 func (s *Session) run() error {
 	var err error
-	if s.config.KeyID != "" {
-		err = s.handshake()
-	} else if s.config.Port != "" {
+	open := s.config.OpenTerminal
+	if s.config.Port != nil { // it has no KMS
 		err = s.portHandshake()
+		open = s.openPort
+	} else if s.config.KeyID != "" {
+		err = s.handshake()
 	}
 	if err != nil || !sleep(s.ctx, s.config.TerminalDelay) {
 		return err
 	}
-	terminal, err := s.config.OpenTerminal()
+	terminal, err := open()
 	if err != nil {
 		return err
 	}
@@ -131,7 +134,7 @@ func (s *Session) pump(terminal Terminal) {
 			return
 		}
 		data, wasFrozen := buffer[:n], text.frozen
-		if s.config.Port == "" {
+		if s.config.Port == nil {
 			data = text.pass(data)
 		}
 		if len(data) > 0 {
@@ -215,6 +218,9 @@ func (s *Session) process(f protocol.Frame) bool {
 			return false
 		}
 		terminal.Resize(size.Rows, size.Cols)
+	}
+	if f.PayloadType == protocol.PayloadFlag {
+		s.onFlag(terminal, f.Payload)
 	}
 	if f.PayloadType != protocol.PayloadData {
 		return true

@@ -26,6 +26,9 @@ func (v Version) from(major, minor, build int) bool {
 func (v Version) freezesOnInvalidText() bool { return v.from(2, 3, 479) && !v.from(2, 3, 662) }
 func (v Version) passesInvalidText() bool    { return v.from(2, 3, 707) }
 func (v Version) acksAfterProcessing() bool  { return v.from(3, 0, 655) || !v.from(2, 3, 344) }
+func (v Version) hasSmux() bool              { return v.from(3, 0, 197) }
+func (v Version) forwardsToHosts() bool      { return v.from(3, 1, 1188) }
+func (v Version) dropsKeepAlive() bool       { return v.from(3, 1, 1512) }
 func (v Version) killsShell() bool           { return v.from(3, 0, 655) }
 func (v Version) awaitsLastAcks() bool       { return v.from(3, 0, 732) }
 func (v Version) acksRepeats() bool          { return v.from(3, 2, 1041) }

@@ -156,7 +156,7 @@ type Route struct {
 	// A managed node's id or ARN, or "name:" and its Name tag.
 	Target   string    `protobuf:"bytes,1,opt,name=target,proto3" json:"target,omitempty"`
 	Identity *Identity `protobuf:"bytes,2,opt,name=identity,proto3" json:"identity,omitempty"`
-	// A session document of type Standard_Stream.
+	// A session document of type Standard_Stream, or for a tunnel by a Port session of type Port.
 	Document string `protobuf:"bytes,3,opt,name=document,proto3" json:"document,omitempty"`
 	// Recorded by AWS with the session.
 	Reason string `protobuf:"bytes,4,opt,name=reason,proto3" json:"reason,omitempty"`
@@ -248,6 +248,59 @@ func (x *Route) GetWait() *durationpb.Duration {
 	return nil
 }
 
+// Parameter is one value of a session document's parameter. A name may be repeated.
+type Parameter struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Value         string                 `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Parameter) Reset() {
+	*x = Parameter{}
+	mi := &file_ssmd_v1_common_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Parameter) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Parameter) ProtoMessage() {}
+
+func (x *Parameter) ProtoReflect() protoreflect.Message {
+	mi := &file_ssmd_v1_common_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Parameter.ProtoReflect.Descriptor instead.
+func (*Parameter) Descriptor() ([]byte, []int) {
+	return file_ssmd_v1_common_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Parameter) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Parameter) GetValue() string {
+	if x != nil {
+		return x.Value
+	}
+	return ""
+}
+
 // Session describes an SSM session of the pool.
 type Session struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -281,14 +334,16 @@ type Session struct {
 	// The PRE states that it has passed.
 	Steps []*Step `protobuf:"bytes,20,rep,name=steps,proto3" json:"steps,omitempty"`
 	// Something that the session's users should be told.
-	Warning       string `protobuf:"bytes,21,opt,name=warning,proto3" json:"warning,omitempty"`
+	Warning string `protobuf:"bytes,21,opt,name=warning,proto3" json:"warning,omitempty"`
+	// Where a Port session leads, as HOST:PORT.
+	Destination   string `protobuf:"bytes,22,opt,name=destination,proto3" json:"destination,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Session) Reset() {
 	*x = Session{}
-	mi := &file_ssmd_v1_common_proto_msgTypes[2]
+	mi := &file_ssmd_v1_common_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -300,7 +355,7 @@ func (x *Session) String() string {
 func (*Session) ProtoMessage() {}
 
 func (x *Session) ProtoReflect() protoreflect.Message {
-	mi := &file_ssmd_v1_common_proto_msgTypes[2]
+	mi := &file_ssmd_v1_common_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -313,7 +368,7 @@ func (x *Session) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Session.ProtoReflect.Descriptor instead.
 func (*Session) Descriptor() ([]byte, []int) {
-	return file_ssmd_v1_common_proto_rawDescGZIP(), []int{2}
+	return file_ssmd_v1_common_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Session) GetId() string {
@@ -463,6 +518,13 @@ func (x *Session) GetWarning() string {
 	return ""
 }
 
+func (x *Session) GetDestination() string {
+	if x != nil {
+		return x.Destination
+	}
+	return ""
+}
+
 // Step is the time that a session spent in one state.
 type Step struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -474,7 +536,7 @@ type Step struct {
 
 func (x *Step) Reset() {
 	*x = Step{}
-	mi := &file_ssmd_v1_common_proto_msgTypes[3]
+	mi := &file_ssmd_v1_common_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -486,7 +548,7 @@ func (x *Step) String() string {
 func (*Step) ProtoMessage() {}
 
 func (x *Step) ProtoReflect() protoreflect.Message {
-	mi := &file_ssmd_v1_common_proto_msgTypes[3]
+	mi := &file_ssmd_v1_common_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -499,7 +561,7 @@ func (x *Step) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Step.ProtoReflect.Descriptor instead.
 func (*Step) Descriptor() ([]byte, []int) {
-	return file_ssmd_v1_common_proto_rawDescGZIP(), []int{3}
+	return file_ssmd_v1_common_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Step) GetState() string {
@@ -539,7 +601,7 @@ type Failure struct {
 
 func (x *Failure) Reset() {
 	*x = Failure{}
-	mi := &file_ssmd_v1_common_proto_msgTypes[4]
+	mi := &file_ssmd_v1_common_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -551,7 +613,7 @@ func (x *Failure) String() string {
 func (*Failure) ProtoMessage() {}
 
 func (x *Failure) ProtoReflect() protoreflect.Message {
-	mi := &file_ssmd_v1_common_proto_msgTypes[4]
+	mi := &file_ssmd_v1_common_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -564,7 +626,7 @@ func (x *Failure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failure.ProtoReflect.Descriptor instead.
 func (*Failure) Descriptor() ([]byte, []int) {
-	return file_ssmd_v1_common_proto_rawDescGZIP(), []int{4}
+	return file_ssmd_v1_common_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Failure) GetReason() string {
@@ -640,7 +702,10 @@ const file_ssmd_v1_common_proto_rawDesc = "" +
 	"\x06reason\x18\x04 \x01(\tR\x06reason\x12'\n" +
 	"\x06runner\x18\x05 \x01(\x0e2\x0f.ssmd.v1.RunnerR\x06runner\x12B\n" +
 	"\x0fconnect_timeout\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\x0econnectTimeout\x12-\n" +
-	"\x04wait\x18\a \x01(\v2\x19.google.protobuf.DurationR\x04wait\"\xdf\x04\n" +
+	"\x04wait\x18\a \x01(\v2\x19.google.protobuf.DurationR\x04wait\":\n" +
+	"\tParameter\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x19\n" +
+	"\x05value\x18\x02 \x01(\tB\x03\x80\x01\x01R\x05value\"\x81\x05\n" +
 	"\aSession\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06target\x18\x02 \x01(\tR\x06target\x12\x16\n" +
@@ -664,7 +729,8 @@ const file_ssmd_v1_common_proto_rawDesc = "" +
 	"\n" +
 	"round_trip\x18\x13 \x01(\v2\x19.google.protobuf.DurationR\troundTrip\x12#\n" +
 	"\x05steps\x18\x14 \x03(\v2\r.ssmd.v1.StepR\x05steps\x12\x18\n" +
-	"\awarning\x18\x15 \x01(\tR\awarning\"M\n" +
+	"\awarning\x18\x15 \x01(\tR\awarning\x12 \n" +
+	"\vdestination\x18\x16 \x01(\tR\vdestination\"M\n" +
 	"\x04Step\x12\x14\n" +
 	"\x05state\x18\x01 \x01(\tR\x05state\x12/\n" +
 	"\x05spent\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x05spent\"\xda\x01\n" +
@@ -697,26 +763,27 @@ func file_ssmd_v1_common_proto_rawDescGZIP() []byte {
 }
 
 var file_ssmd_v1_common_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_ssmd_v1_common_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_ssmd_v1_common_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_ssmd_v1_common_proto_goTypes = []any{
 	(Runner)(0),                 // 0: ssmd.v1.Runner
 	(*Identity)(nil),            // 1: ssmd.v1.Identity
 	(*Route)(nil),               // 2: ssmd.v1.Route
-	(*Session)(nil),             // 3: ssmd.v1.Session
-	(*Step)(nil),                // 4: ssmd.v1.Step
-	(*Failure)(nil),             // 5: ssmd.v1.Failure
-	(*durationpb.Duration)(nil), // 6: google.protobuf.Duration
+	(*Parameter)(nil),           // 3: ssmd.v1.Parameter
+	(*Session)(nil),             // 4: ssmd.v1.Session
+	(*Step)(nil),                // 5: ssmd.v1.Step
+	(*Failure)(nil),             // 6: ssmd.v1.Failure
+	(*durationpb.Duration)(nil), // 7: google.protobuf.Duration
 }
 var file_ssmd_v1_common_proto_depIdxs = []int32{
 	1, // 0: ssmd.v1.Route.identity:type_name -> ssmd.v1.Identity
 	0, // 1: ssmd.v1.Route.runner:type_name -> ssmd.v1.Runner
-	6, // 2: ssmd.v1.Route.connect_timeout:type_name -> google.protobuf.Duration
-	6, // 3: ssmd.v1.Route.wait:type_name -> google.protobuf.Duration
+	7, // 2: ssmd.v1.Route.connect_timeout:type_name -> google.protobuf.Duration
+	7, // 3: ssmd.v1.Route.wait:type_name -> google.protobuf.Duration
 	0, // 4: ssmd.v1.Session.runner:type_name -> ssmd.v1.Runner
-	6, // 5: ssmd.v1.Session.age:type_name -> google.protobuf.Duration
-	6, // 6: ssmd.v1.Session.round_trip:type_name -> google.protobuf.Duration
-	4, // 7: ssmd.v1.Session.steps:type_name -> ssmd.v1.Step
-	6, // 8: ssmd.v1.Step.spent:type_name -> google.protobuf.Duration
+	7, // 5: ssmd.v1.Session.age:type_name -> google.protobuf.Duration
+	7, // 6: ssmd.v1.Session.round_trip:type_name -> google.protobuf.Duration
+	5, // 7: ssmd.v1.Session.steps:type_name -> ssmd.v1.Step
+	7, // 8: ssmd.v1.Step.spent:type_name -> google.protobuf.Duration
 	9, // [9:9] is the sub-list for method output_type
 	9, // [9:9] is the sub-list for method input_type
 	9, // [9:9] is the sub-list for extension type_name
@@ -735,7 +802,7 @@ func file_ssmd_v1_common_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ssmd_v1_common_proto_rawDesc), len(file_ssmd_v1_common_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   5,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -802,7 +802,7 @@ var File_ssmd_v1_service_proto protoreflect.FileDescriptor
 
 const file_ssmd_v1_service_proto_rawDesc = "" +
 	"\n" +
-	"\x15ssmd/v1/service.proto\x12\assmd.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x14ssmd/v1/common.proto\x1a\x12ssmd/v1/exec.proto\x1a\x13ssmd/v1/files.proto\"T\n" +
+	"\x15ssmd/v1/service.proto\x12\assmd.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x14ssmd/v1/common.proto\x1a\x12ssmd/v1/exec.proto\x1a\x13ssmd/v1/files.proto\x1a\x14ssmd/v1/tunnel.proto\"T\n" +
 	"\x14ResolveTargetRequest\x12$\n" +
 	"\x05route\x18\x01 \x01(\v2\x0e.ssmd.v1.RouteR\x05route\x12\x16\n" +
 	"\x06method\x18\x02 \x01(\tR\x06method\"'\n" +
@@ -848,13 +848,15 @@ const file_ssmd_v1_service_proto_rawDesc = "" +
 	"\n" +
 	"VERDICT_OK\x10\x01\x12\x13\n" +
 	"\x0fVERDICT_SKIPPED\x10\x02\x12\x12\n" +
-	"\x0eVERDICT_FAILED\x10\x032\xd2\x05\n" +
+	"\x0eVERDICT_FAILED\x10\x032\xca\x06\n" +
 	"\vSsmdService\x127\n" +
 	"\x04Exec\x12\x14.ssmd.v1.ExecRequest\x1a\x15.ssmd.v1.ExecResponse(\x010\x01\x120\n" +
 	"\x03Run\x12\x13.ssmd.v1.RunRequest\x1a\x14.ssmd.v1.RunResponse\x124\n" +
 	"\x03Put\x12\x13.ssmd.v1.PutRequest\x1a\x14.ssmd.v1.PutResponse(\x010\x01\x122\n" +
 	"\x03Get\x12\x13.ssmd.v1.GetRequest\x1a\x14.ssmd.v1.GetResponse0\x01\x123\n" +
-	"\x04Stat\x12\x14.ssmd.v1.StatRequest\x1a\x15.ssmd.v1.StatResponse\x12K\n" +
+	"\x04Stat\x12\x14.ssmd.v1.StatRequest\x1a\x15.ssmd.v1.StatResponse\x127\n" +
+	"\x04Dial\x12\x14.ssmd.v1.DialRequest\x1a\x15.ssmd.v1.DialResponse(\x010\x01\x12=\n" +
+	"\x06Listen\x12\x16.ssmd.v1.ListenRequest\x1a\x17.ssmd.v1.ListenResponse(\x010\x01\x12K\n" +
 	"\fListSessions\x12\x1c.ssmd.v1.ListSessionsRequest\x1a\x1d.ssmd.v1.ListSessionsResponse\x12N\n" +
 	"\rCloseSessions\x12\x1d.ssmd.v1.CloseSessionsRequest\x1a\x1e.ssmd.v1.CloseSessionsResponse\x12J\n" +
 	"\vListTargets\x12\x1b.ssmd.v1.ListTargetsRequest\x1a\x1c.ssmd.v1.ListTargetsResponse0\x01\x12N\n" +
@@ -902,11 +904,15 @@ var file_ssmd_v1_service_proto_goTypes = []any{
 	(*PutRequest)(nil),            // 22: ssmd.v1.PutRequest
 	(*GetRequest)(nil),            // 23: ssmd.v1.GetRequest
 	(*StatRequest)(nil),           // 24: ssmd.v1.StatRequest
-	(*ExecResponse)(nil),          // 25: ssmd.v1.ExecResponse
-	(*RunResponse)(nil),           // 26: ssmd.v1.RunResponse
-	(*PutResponse)(nil),           // 27: ssmd.v1.PutResponse
-	(*GetResponse)(nil),           // 28: ssmd.v1.GetResponse
-	(*StatResponse)(nil),          // 29: ssmd.v1.StatResponse
+	(*DialRequest)(nil),           // 25: ssmd.v1.DialRequest
+	(*ListenRequest)(nil),         // 26: ssmd.v1.ListenRequest
+	(*ExecResponse)(nil),          // 27: ssmd.v1.ExecResponse
+	(*RunResponse)(nil),           // 28: ssmd.v1.RunResponse
+	(*PutResponse)(nil),           // 29: ssmd.v1.PutResponse
+	(*GetResponse)(nil),           // 30: ssmd.v1.GetResponse
+	(*StatResponse)(nil),          // 31: ssmd.v1.StatResponse
+	(*DialResponse)(nil),          // 32: ssmd.v1.DialResponse
+	(*ListenResponse)(nil),        // 33: ssmd.v1.ListenResponse
 }
 var file_ssmd_v1_service_proto_depIdxs = []int32{
 	15, // 0: ssmd.v1.ResolveTargetRequest.route:type_name -> ssmd.v1.Route
@@ -924,25 +930,29 @@ var file_ssmd_v1_service_proto_depIdxs = []int32{
 	22, // 12: ssmd.v1.SsmdService.Put:input_type -> ssmd.v1.PutRequest
 	23, // 13: ssmd.v1.SsmdService.Get:input_type -> ssmd.v1.GetRequest
 	24, // 14: ssmd.v1.SsmdService.Stat:input_type -> ssmd.v1.StatRequest
-	3,  // 15: ssmd.v1.SsmdService.ListSessions:input_type -> ssmd.v1.ListSessionsRequest
-	5,  // 16: ssmd.v1.SsmdService.CloseSessions:input_type -> ssmd.v1.CloseSessionsRequest
-	7,  // 17: ssmd.v1.SsmdService.ListTargets:input_type -> ssmd.v1.ListTargetsRequest
-	1,  // 18: ssmd.v1.SsmdService.ResolveTarget:input_type -> ssmd.v1.ResolveTargetRequest
-	10, // 19: ssmd.v1.SsmdService.Diagnose:input_type -> ssmd.v1.DiagnoseRequest
-	13, // 20: ssmd.v1.SsmdService.Shutdown:input_type -> ssmd.v1.ShutdownRequest
-	25, // 21: ssmd.v1.SsmdService.Exec:output_type -> ssmd.v1.ExecResponse
-	26, // 22: ssmd.v1.SsmdService.Run:output_type -> ssmd.v1.RunResponse
-	27, // 23: ssmd.v1.SsmdService.Put:output_type -> ssmd.v1.PutResponse
-	28, // 24: ssmd.v1.SsmdService.Get:output_type -> ssmd.v1.GetResponse
-	29, // 25: ssmd.v1.SsmdService.Stat:output_type -> ssmd.v1.StatResponse
-	4,  // 26: ssmd.v1.SsmdService.ListSessions:output_type -> ssmd.v1.ListSessionsResponse
-	6,  // 27: ssmd.v1.SsmdService.CloseSessions:output_type -> ssmd.v1.CloseSessionsResponse
-	8,  // 28: ssmd.v1.SsmdService.ListTargets:output_type -> ssmd.v1.ListTargetsResponse
-	2,  // 29: ssmd.v1.SsmdService.ResolveTarget:output_type -> ssmd.v1.ResolveTargetResponse
-	11, // 30: ssmd.v1.SsmdService.Diagnose:output_type -> ssmd.v1.DiagnoseResponse
-	14, // 31: ssmd.v1.SsmdService.Shutdown:output_type -> ssmd.v1.ShutdownResponse
-	21, // [21:32] is the sub-list for method output_type
-	10, // [10:21] is the sub-list for method input_type
+	25, // 15: ssmd.v1.SsmdService.Dial:input_type -> ssmd.v1.DialRequest
+	26, // 16: ssmd.v1.SsmdService.Listen:input_type -> ssmd.v1.ListenRequest
+	3,  // 17: ssmd.v1.SsmdService.ListSessions:input_type -> ssmd.v1.ListSessionsRequest
+	5,  // 18: ssmd.v1.SsmdService.CloseSessions:input_type -> ssmd.v1.CloseSessionsRequest
+	7,  // 19: ssmd.v1.SsmdService.ListTargets:input_type -> ssmd.v1.ListTargetsRequest
+	1,  // 20: ssmd.v1.SsmdService.ResolveTarget:input_type -> ssmd.v1.ResolveTargetRequest
+	10, // 21: ssmd.v1.SsmdService.Diagnose:input_type -> ssmd.v1.DiagnoseRequest
+	13, // 22: ssmd.v1.SsmdService.Shutdown:input_type -> ssmd.v1.ShutdownRequest
+	27, // 23: ssmd.v1.SsmdService.Exec:output_type -> ssmd.v1.ExecResponse
+	28, // 24: ssmd.v1.SsmdService.Run:output_type -> ssmd.v1.RunResponse
+	29, // 25: ssmd.v1.SsmdService.Put:output_type -> ssmd.v1.PutResponse
+	30, // 26: ssmd.v1.SsmdService.Get:output_type -> ssmd.v1.GetResponse
+	31, // 27: ssmd.v1.SsmdService.Stat:output_type -> ssmd.v1.StatResponse
+	32, // 28: ssmd.v1.SsmdService.Dial:output_type -> ssmd.v1.DialResponse
+	33, // 29: ssmd.v1.SsmdService.Listen:output_type -> ssmd.v1.ListenResponse
+	4,  // 30: ssmd.v1.SsmdService.ListSessions:output_type -> ssmd.v1.ListSessionsResponse
+	6,  // 31: ssmd.v1.SsmdService.CloseSessions:output_type -> ssmd.v1.CloseSessionsResponse
+	8,  // 32: ssmd.v1.SsmdService.ListTargets:output_type -> ssmd.v1.ListTargetsResponse
+	2,  // 33: ssmd.v1.SsmdService.ResolveTarget:output_type -> ssmd.v1.ResolveTargetResponse
+	11, // 34: ssmd.v1.SsmdService.Diagnose:output_type -> ssmd.v1.DiagnoseResponse
+	14, // 35: ssmd.v1.SsmdService.Shutdown:output_type -> ssmd.v1.ShutdownResponse
+	23, // [23:36] is the sub-list for method output_type
+	10, // [10:23] is the sub-list for method input_type
 	10, // [10:10] is the sub-list for extension type_name
 	10, // [10:10] is the sub-list for extension extendee
 	0,  // [0:10] is the sub-list for field type_name
@@ -956,6 +966,7 @@ func file_ssmd_v1_service_proto_init() {
 	file_ssmd_v1_common_proto_init()
 	file_ssmd_v1_exec_proto_init()
 	file_ssmd_v1_files_proto_init()
+	file_ssmd_v1_tunnel_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -24,6 +24,8 @@ const (
 	SsmdService_Put_FullMethodName           = "/ssmd.v1.SsmdService/Put"
 	SsmdService_Get_FullMethodName           = "/ssmd.v1.SsmdService/Get"
 	SsmdService_Stat_FullMethodName          = "/ssmd.v1.SsmdService/Stat"
+	SsmdService_Dial_FullMethodName          = "/ssmd.v1.SsmdService/Dial"
+	SsmdService_Listen_FullMethodName        = "/ssmd.v1.SsmdService/Listen"
 	SsmdService_ListSessions_FullMethodName  = "/ssmd.v1.SsmdService/ListSessions"
 	SsmdService_CloseSessions_FullMethodName = "/ssmd.v1.SsmdService/CloseSessions"
 	SsmdService_ListTargets_FullMethodName   = "/ssmd.v1.SsmdService/ListTargets"
@@ -36,7 +38,7 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// SsmdService runs commands and copies files on nodes that run the SSM agent.
+// SsmdService runs commands, copies files and carries tunnels on nodes that run the SSM agent.
 //
 // A command that fails is a successful call. Error statuses are for failures
 // of ssmd or of the path to the node, and carry a Failure. Never retry Exec or
@@ -52,6 +54,11 @@ type SsmdServiceClient interface {
 	Get(ctx context.Context, in *GetRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[GetResponse], error)
 	// Stat describes a path. Idempotent.
 	Stat(ctx context.Context, in *StatRequest, opts ...grpc.CallOption) (*StatResponse, error)
+	// Dial holds one connection that a node makes.
+	Dial(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[DialRequest, DialResponse], error)
+	// Listen holds a listener on a node, or one connection that it has accepted.
+	// The listener moves to a new session when its own ends.
+	Listen(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ListenRequest, ListenResponse], error)
 	// ListSessions shows the sessions that the caller may use.
 	ListSessions(ctx context.Context, in *ListSessionsRequest, opts ...grpc.CallOption) (*ListSessionsResponse, error)
 	// CloseSessions retires sessions, so that the next command gets a new one. Idempotent.
@@ -140,6 +147,32 @@ func (c *ssmdServiceClient) Stat(ctx context.Context, in *StatRequest, opts ...g
 	return out, nil
 }
 
+func (c *ssmdServiceClient) Dial(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[DialRequest, DialResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &SsmdService_ServiceDesc.Streams[3], SsmdService_Dial_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[DialRequest, DialResponse]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type SsmdService_DialClient = grpc.BidiStreamingClient[DialRequest, DialResponse]
+
+func (c *ssmdServiceClient) Listen(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ListenRequest, ListenResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &SsmdService_ServiceDesc.Streams[4], SsmdService_Listen_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[ListenRequest, ListenResponse]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type SsmdService_ListenClient = grpc.BidiStreamingClient[ListenRequest, ListenResponse]
+
 func (c *ssmdServiceClient) ListSessions(ctx context.Context, in *ListSessionsRequest, opts ...grpc.CallOption) (*ListSessionsResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ListSessionsResponse)
@@ -162,7 +195,7 @@ func (c *ssmdServiceClient) CloseSessions(ctx context.Context, in *CloseSessions
 
 func (c *ssmdServiceClient) ListTargets(ctx context.Context, in *ListTargetsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ListTargetsResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &SsmdService_ServiceDesc.Streams[3], SsmdService_ListTargets_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &SsmdService_ServiceDesc.Streams[5], SsmdService_ListTargets_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -213,7 +246,7 @@ func (c *ssmdServiceClient) Shutdown(ctx context.Context, in *ShutdownRequest, o
 // All implementations must embed UnimplementedSsmdServiceServer
 // for forward compatibility.
 //
-// SsmdService runs commands and copies files on nodes that run the SSM agent.
+// SsmdService runs commands, copies files and carries tunnels on nodes that run the SSM agent.
 //
 // A command that fails is a successful call. Error statuses are for failures
 // of ssmd or of the path to the node, and carry a Failure. Never retry Exec or
@@ -229,6 +262,11 @@ type SsmdServiceServer interface {
 	Get(*GetRequest, grpc.ServerStreamingServer[GetResponse]) error
 	// Stat describes a path. Idempotent.
 	Stat(context.Context, *StatRequest) (*StatResponse, error)
+	// Dial holds one connection that a node makes.
+	Dial(grpc.BidiStreamingServer[DialRequest, DialResponse]) error
+	// Listen holds a listener on a node, or one connection that it has accepted.
+	// The listener moves to a new session when its own ends.
+	Listen(grpc.BidiStreamingServer[ListenRequest, ListenResponse]) error
 	// ListSessions shows the sessions that the caller may use.
 	ListSessions(context.Context, *ListSessionsRequest) (*ListSessionsResponse, error)
 	// CloseSessions retires sessions, so that the next command gets a new one. Idempotent.
@@ -266,6 +304,12 @@ func (UnimplementedSsmdServiceServer) Get(*GetRequest, grpc.ServerStreamingServe
 }
 func (UnimplementedSsmdServiceServer) Stat(context.Context, *StatRequest) (*StatResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Stat not implemented")
+}
+func (UnimplementedSsmdServiceServer) Dial(grpc.BidiStreamingServer[DialRequest, DialResponse]) error {
+	return status.Error(codes.Unimplemented, "method Dial not implemented")
+}
+func (UnimplementedSsmdServiceServer) Listen(grpc.BidiStreamingServer[ListenRequest, ListenResponse]) error {
+	return status.Error(codes.Unimplemented, "method Listen not implemented")
 }
 func (UnimplementedSsmdServiceServer) ListSessions(context.Context, *ListSessionsRequest) (*ListSessionsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListSessions not implemented")
@@ -366,6 +410,20 @@ func _SsmdService_Stat_Handler(srv interface{}, ctx context.Context, dec func(in
 	}
 	return interceptor(ctx, in, info, handler)
 }
+
+func _SsmdService_Dial_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(SsmdServiceServer).Dial(&grpc.GenericServerStream[DialRequest, DialResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type SsmdService_DialServer = grpc.BidiStreamingServer[DialRequest, DialResponse]
+
+func _SsmdService_Listen_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(SsmdServiceServer).Listen(&grpc.GenericServerStream[ListenRequest, ListenResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type SsmdService_ListenServer = grpc.BidiStreamingServer[ListenRequest, ListenResponse]
 
 func _SsmdService_ListSessions_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ListSessionsRequest)
@@ -521,6 +579,18 @@ var SsmdService_ServiceDesc = grpc.ServiceDesc{
 			StreamName:    "Get",
 			Handler:       _SsmdService_Get_Handler,
 			ServerStreams: true,
+		},
+		{
+			StreamName:    "Dial",
+			Handler:       _SsmdService_Dial_Handler,
+			ServerStreams: true,
+			ClientStreams: true,
+		},
+		{
+			StreamName:    "Listen",
+			Handler:       _SsmdService_Listen_Handler,
+			ServerStreams: true,
+			ClientStreams: true,
 		},
 		{
 			StreamName:    "ListTargets",

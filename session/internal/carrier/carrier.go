@@ -33,6 +33,8 @@ type Config struct {
 	Link   link.Link
 	Target string
 	Log    *zap.Logger
+	// SilenceLimit is how long a busy session may go unheard; 25 seconds if zero.
+	SilenceLimit time.Duration
 	// OnHealth is called from a Turn whenever Health has changed, with no lock held.
 	OnHealth func()
 	// OnState, if set, is told the time spent in each state of a phase.
@@ -57,4 +59,26 @@ type Stream interface {
 	io.ReadWriteCloser
 	// CloseWrite ends the input after what has been written.
 	CloseWrite() error
+}
+
+// Conn is the Stream of a tunnel's connection. Read returns io.EOF only after
+// all that the far end has sent, and Close resets one that has not ended.
+type Conn interface {
+	Stream
+	// Connected waits until the node has connected, where the carrier can tell. The addresses may be empty.
+	Connected() (local, remote string, err error)
+	// CloseRead discards the output, so that the connection ends once its input has.
+	CloseRead()
+	// Wait returns once both directions have ended.
+	Wait() error
+}
+
+// Reset returns the error for a connection that something has cut short.
+func Reset(cause *fault.Error) *fault.Error {
+	e := new(*cause)
+	e.Reason, e.MayHaveStarted = fault.ConnectionReset, true
+	if e.Hint == fault.HintRerun {
+		e.Hint = ""
+	}
+	return e
 }

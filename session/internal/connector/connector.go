@@ -32,7 +32,10 @@ type Connector interface {
 type Scope struct{ Region, Endpoint, Account string }
 
 // Request describes a session to start.
-type Request struct{ Target, Document, Reason string }
+type Request struct {
+	Target, Document, Reason string
+	Parameters               map[string][]string
+}
 
 // Ticket admits one socket to a session.
 type Ticket struct{ SessionID, URL, Token string }

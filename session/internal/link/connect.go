@@ -20,7 +20,7 @@ func (s *session) connect() error {
 	s.id = ticket.SessionID
 	s.service.Started.Add(1)
 	s.spec.OnStart(s.id)
-	channel := protocol.NewChannel(protocol.Config{SessionID: s.id, TargetID: s.spec.Target})
+	channel := protocol.NewChannel(protocol.Config{SessionID: s.id, TargetID: s.spec.Target, Port: s.spec.Port})
 	s.report(func(status *Status) {
 		s.channel = channel
 		status.SessionID = ticket.SessionID
@@ -110,6 +110,7 @@ func (s *session) read(socket *socket) error {
 	defer context.AfterFunc(s.ctx, socket.Close)()
 	s.post(func(now time.Time) { s.attach(now, socket) })
 	for {
+		s.awaitRoom()
 		message, err := socket.Read()
 		if err != nil {
 			socket.Close() // the loop may be stuck in a write
@@ -118,6 +119,15 @@ func (s *session) read(socket *socket) error {
 		}
 		socket.hear()
 		s.post(func(now time.Time) { s.receive(now, message) })
+	}
+}
+
+func (s *session) awaitRoom() {
+	for s.full.Load() && s.ctx.Err() == nil {
+		select {
+		case <-s.room:
+		case <-s.ctx.Done():
+		}
 	}
 }
 

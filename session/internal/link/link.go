@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/ssmd/ssmd/internal/fault"
+	"github.com/ssmd/ssmd/protocol"
 )
 
 // Link is safe for concurrent use.
@@ -40,6 +41,8 @@ type Wire interface {
 	// HasRoom reports whether more bytes could leave soon.
 	HasRoom() bool
 	Write(data []byte)
+	// Resize changes the size of the session's terminal.
+	Resize(rows, cols uint16)
 	// Confirm says that the first n bytes have provably arrived, and reports
 	// whether the link needs proof of more.
 	Confirm(n int64) (needsMore bool)
@@ -50,7 +53,9 @@ type Plan struct {
 	// Next is when its next Turn is due; zero for never.
 	Next time.Time
 	// Busy links are watched closely, and resumed before idle ones.
-	Busy  bool
+	Busy bool
+	// Full leaves the socket unread, which is the only way to slow an agent down.
+	Full  bool
 	Ended bool
 }
 
@@ -85,6 +90,16 @@ type Status struct {
 	AgentVersion string // known only after a handshake
 	Encrypted    bool
 	RoundTrip    time.Duration
+	// Heard is when the agent last sent anything new.
+	Heard time.Time
+	// UnansweredSince is zero unless written bytes wait for the agent's acknowledgement.
+	UnansweredSince time.Time
+	// HeldBack counts the bytes of output that wait behind a lost frame.
+	HeldBack int
+
+	// Of a Port session: where it leads, and how many of its dials have failed.
+	Port     protocol.Port
+	Refusals int
 }
 
 // Earliest takes the zero time to mean never.

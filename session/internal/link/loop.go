@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -12,7 +11,6 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/ssmd/ssmd/internal/fault"
-	"github.com/ssmd/ssmd/phases"
 	"github.com/ssmd/ssmd/protocol"
 )
 
@@ -28,6 +26,8 @@ type session struct {
 	wakeup   chan struct{}
 	ownDelay ownDelay
 	busy     atomic.Bool
+	full     atomic.Bool
+	room     chan struct{}          // told when full ends
 	socket   atomic.Pointer[socket] // nil while connecting or resuming
 	id       string                 // connect's, until the tasks have ended
 
@@ -45,6 +45,7 @@ type event func(now time.Time)
 // New returns a link that does nothing until it is run.
 func (s *Service) New(spec Spec) Link {
 	l := &session{service: s, spec: spec, events: make(chan event, readAhead), wakeup: make(chan struct{}, 1)}
+	l.room = make(chan struct{}, 1)
 	l.status.AwaitingQuota = true
 	l.ctx, l.cancel = context.WithCancel(s.ctx)
 	return l
@@ -67,9 +68,11 @@ func (s *session) Run(peer Peer) error {
 	return err
 }
 
-func (s *session) Wake() {
+func (s *session) Wake() { nudge(s.wakeup) }
+
+func nudge(waiter chan struct{}) {
 	select {
-	case s.wakeup <- struct{}{}:
+	case waiter <- struct{}{}:
 	default:
 	}
 }
@@ -180,6 +183,13 @@ func (s *session) turn(now time.Time) Plan {
 	}
 	plan := s.peer.Turn(now, w)
 	watchful := plan.Busy || !plan.Next.IsZero()
+	wasFull := s.full.Swap(plan.Full)
+	if wasFull && !plan.Full {
+		nudge(s.room)
+	}
+	if socket != nil && (wasFull || plan.Full) { // its pongs go unread
+		socket.hear()
+	}
 	if socket != nil {
 		plan.Next = Earliest(plan.Next, s.flush(now, socket))
 		plan.Next = Earliest(plan.Next, socket.watch(time.Now(), plan.Busy))
@@ -217,13 +227,20 @@ func (s *session) observe(now time.Time) {
 		s.status.AgentVersion = s.channel.AgentVersion()
 		s.status.Encrypted = s.channel.Encrypted()
 		s.status.RoundTrip = s.channel.RoundTrip()
+		s.status.UnansweredSince = s.channel.UnansweredSince()
+		s.status.HeldBack = s.channel.HeldBack()
+		s.status.Port = s.channel.Port()
 	}
 	s.peer.Observe(now, s.status)
 }
 
 func (s *session) receive(now time.Time, message []byte) {
 	got, err := s.channel.Receive(now, message)
-	if stages[s.channel.Stage()] != s.status.Stage {
+	s.status.Refusals += got.Refusals
+	if got.Fresh || got.Acked {
+		s.status.Heard = now
+	}
+	if stages[s.channel.Stage()] != s.status.Stage || got.Refusals > 0 || got.Closed {
 		s.observe(now)
 	}
 	if got.Fresh || len(got.Output) > 0 {
@@ -236,7 +253,11 @@ func (s *session) receive(now time.Time, message []byte) {
 			s.service.log.Warn("dropping malformed frames", zap.String("session", s.status.SessionID), zap.Error(err))
 		}
 	case errors.Is(err, protocol.ErrNotAShell):
-		s.peer.Fail(now, err)
+		s.peer.Fail(now, fault.Wrap(err, fault.InvalidDocument, "name a document of type Standard_Stream, or none"))
+	case errors.Is(err, protocol.ErrNotAPort):
+		s.peer.Fail(now, fault.Wrap(err, fault.InvalidDocument, "name a document of type Port, or use --via runner"))
+	case errors.Is(err, protocol.ErrTooFarBehind):
+		s.peer.Fail(now, fault.Wrap(err, fault.SessionLost, "on a network that drops often, use --via runner"))
 	case err != nil:
 		s.peer.Fail(now, fault.Wrap(err, fault.CorruptOutput, fault.HintRerun))
 	case got.Closed:
@@ -244,15 +265,6 @@ func (s *session) receive(now time.Time, message []byte) {
 	case got.KeyRequest != nil:
 		s.spawn(func() error { return s.fetchKey(got.KeyRequest) })
 	}
-}
-
-func sessionEnded(reason string) *fault.Error {
-	e := &fault.Error{Reason: fault.SessionLost, Cause: "the session was ended", Hint: fault.HintRerun}
-	reason = strings.ReplaceAll(reason, "----------ERROR-------", "")
-	if words := strings.Fields(phases.Printable(reason)); len(words) > 0 {
-		e.Cause += ": " + strings.TrimSuffix(strings.Join(words, " "), ".")
-	}
-	return e
 }
 
 // wire keeps what is to be sent until the turn is over, so that the peer never waits on the socket.
@@ -269,6 +281,8 @@ func (w wire) HasRoom() bool {
 }
 
 func (w wire) Write(data []byte) { w.channel.Write(data) }
+
+func (w wire) Resize(rows, cols uint16) { w.channel.Resize(rows, cols) }
 
 func (w wire) Confirm(n int64) bool {
 	w.channel.Confirm(n)

@@ -31,6 +31,8 @@ type nodeKey struct{ region, endpoint, target string }
 type Spec struct {
 	Connector connector.Connector
 	connector.Request
+	// Port expects a Port session in place of a shell.
+	Port bool
 	// Starting is told true before each attempt to start, and false after one
 	// that is to be repeated. It reports whether the session is still wanted.
 	Starting func(underWay bool) bool

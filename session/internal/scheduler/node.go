@@ -7,11 +7,15 @@ import (
 )
 
 // NodeKey is a target as one endpoint serves it.
-type NodeKey struct{ Region, Endpoint, Target string }
+type NodeKey struct {
+	Region, Endpoint, Target string
+	// Ports sets the node's Port sessions apart. They log nobody on, and have a cap of their own.
+	Ports bool
+}
 
 // Key is what requests to one node must have in common to share a session.
 type Key struct {
-	Caller, Identity, Document, Reason string
+	Caller, Identity, Document, Parameters, Reason string
 	// Kind names the carrier, with whatever was asked of it.
 	Kind string
 	// Private, if not zero, is unique to a request whose session is not shared.
@@ -31,7 +35,7 @@ type node struct {
 	callers  []*caller // those with waiters
 	reserved reservation
 
-	capacity    map[string]int // of the latest session, by Kind
+	capacity    map[string]capacity // of the latest session, by Kind
 	failures    map[shell]*RememberedFailure
 	serial      bool // starts must not overlap
 	noDense     bool
@@ -60,7 +64,7 @@ func (f *RememberedFailure) Error() string { return f.Err.Error() }
 func (s *Scheduler) node(key NodeKey) *node {
 	n := s.nodes[key]
 	if n == nil {
-		n = &node{key: key, queues: map[Key]*queue{}, capacity: map[string]int{}, failures: map[shell]*RememberedFailure{}}
+		n = &node{key: key, queues: map[Key]*queue{}, capacity: map[string]capacity{}, failures: map[shell]*RememberedFailure{}}
 		s.nodes[key] = n
 	}
 	return n

@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"cmp"
 	"slices"
 	"time"
 )
@@ -62,7 +63,10 @@ func (p *pass) firstUnprovidedFor(q *queue) *Waiter {
 	if w := waiterAt(&q.bulk, opening); w != nil {
 		return w
 	}
-	w := waiterAt(&q.plain, opening*capacity-q.bulk.Len())
+	w := cmp.Or(
+		waiterAt(&q.plain, opening*capacity.operations-q.bulk.Len()),
+		waiterAt(&q.connections, opening*capacity.connections),
+	)
 	if w == nil || !p.dueOrWake(w.since.Add(waitBeforeOpening)) {
 		return nil
 	}
@@ -82,7 +86,8 @@ func (p *pass) open(w *Waiter) bool {
 
 // startIsUnderWay holds a start back on a node that is not known to take two at once.
 func (p *pass) startIsUnderWay() bool {
-	if !p.node.serial && len(p.node.capacity) > 0 {
+	takesSeveral := !p.node.serial && len(p.node.capacity) > 0
+	if takesSeveral || p.node.key.Ports {
 		return false
 	}
 	return slices.ContainsFunc(p.node.sessions, func(session *Session) bool {
@@ -94,6 +99,9 @@ func (p *pass) startIsUnderWay() bool {
 func (p *pass) makeRoomOnNode(w *Waiter) bool {
 	n := p.node
 	limit := max(p.config.MaxPerNode, w.MaxSessions)
+	if n.key.Ports {
+		limit = p.config.MaxPortsPerNode
+	}
 	live := slices.DeleteFunc(slices.Clone(n.sessions), (*Session).Retiring)
 	if len(live) < limit {
 		return true
@@ -136,7 +144,7 @@ func (p *pass) soonestFree(sessions []*Session, except Key) (found *Session) {
 // mayPassTransfers leaves sessions that long transfers hold out of the count, up
 // to twice the limit, for a request that cannot share one of them.
 func (p *pass) mayPassTransfers(live []*Session, limit int, w *Waiter) bool {
-	canShare := p.node.has(w.Key) && p.node.capacity[w.Key.Kind] > 2
+	canShare := p.node.has(w.Key) && p.node.capacity[w.Key.Kind].operations > 2
 	if canShare || len(live) >= 2*limit {
 		return false
 	}

@@ -41,7 +41,7 @@ func (p *pass) dueOrWake(t time.Time) bool {
 func (p *pass) expire() {
 	for _, session := range p.node.sessions {
 		if !session.opening() && !session.retiring && p.dueOrWake(session.expires) {
-			session.retiring = true
+			p.retire(session)
 		}
 	}
 	maps.DeleteFunc(p.node.failures, func(_ shell, failure *RememberedFailure) bool { return p.dueOrWake(failure.Until) })
@@ -69,9 +69,6 @@ func (p *pass) serveOne(key Key) bool {
 		return false
 	}
 	for _, w := range q.heads() {
-		if w == nil {
-			break
-		}
 		if session := p.bestSession(w); session != nil {
 			p.lease(session, w)
 			return true
@@ -84,7 +81,7 @@ func (p *pass) serveOne(key Key) bool {
 // is one, and then the oldest, so that spare ones can expire.
 func (p *pass) bestSession(w *Waiter) (best *Session) {
 	for _, session := range p.node.sessions {
-		hasRoom := session.key == w.Key && !session.retiring && len(session.leases) < session.capacity
+		hasRoom := session.key == w.Key && !session.retiring && session.hasRoomFor(w)
 		isReserved := session == p.node.reserved.session && w.arrival > p.node.reserved.arrival
 		switch {
 		case !hasRoom || isReserved:
@@ -99,7 +96,7 @@ func (p *pass) bestSession(w *Waiter) (best *Session) {
 
 // mayShare lets a transfer join others that show no sign of ending. It leaves room for a command.
 func (p *pass) mayShare(session *Session, w *Waiter) bool {
-	leavesRoom := len(session.leases)+1 < session.capacity
+	leavesRoom := session.operations()+1 < session.capacity.operations
 	return leavesRoom && p.heldByTransfer(session) && p.dueOrWake(w.since.Add(waitBehindTransfers))
 }
 
@@ -109,9 +106,7 @@ func (p *pass) heldByTransfer(session *Session) bool {
 }
 
 func (p *pass) lease(session *Session, w *Waiter) {
-	w.Lease = &Lease{Session: session, NoDense: p.node.noDense, since: p.now, bulk: w.Bulk}
-	session.leases = append(session.leases, w.Lease)
-	p.markNotIdle(session)
+	w.Lease = p.grant(p.now, session, w)
 	p.answer(w)
 	if p.now.Sub(session.lastUsed) >= shortOperation {
 		p.checkSiblings(session)

@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"cmp"
 	"container/list"
 	"slices"
 	"time"
@@ -12,6 +13,8 @@ type Waiter struct {
 	Key  Key
 	// Bulk marks an operation that fills its session's channel.
 	Bulk bool
+	// Connection marks one that counts against Health.Connections.
+	Connection bool
 	// MaxSessions raises the node's cap.
 	MaxSessions int
 	// Owner is for the scheduler's user.
@@ -29,11 +32,12 @@ type Waiter struct {
 
 // queue is the waiters that share a Key. It exists only while there are some.
 type queue struct {
-	key         Key
-	node        *node
-	caller      *caller
-	place       *list.Element // among the caller's
-	plain, bulk list.List     // of *Waiter
+	key    Key
+	node   *node
+	caller *caller
+	place  *list.Element // among the caller's
+
+	plain, bulk, connections list.List // of *Waiter
 
 	// After a start that failed while another session was serving the key.
 	failure   error
@@ -154,22 +158,25 @@ func (q *queue) remove() {
 }
 
 func (q *queue) listOf(w *Waiter) *list.List {
-	if w.Bulk {
+	switch {
+	case w.Bulk:
 		return &q.bulk
+	case w.Connection:
+		return &q.connections
 	}
 	return &q.plain
 }
 
-// heads returns the first waiter of each list, the earlier one first. Either may be nil.
-func (q *queue) heads() [2]*Waiter {
-	plain, bulk := waiterAt(&q.plain, 0), waiterAt(&q.bulk, 0)
-	if plain == nil || bulk != nil && bulk.arrival < plain.arrival {
-		return [2]*Waiter{bulk, plain}
-	}
-	return [2]*Waiter{plain, bulk}
+// heads returns the first waiter of each list that has one, the earliest first.
+func (q *queue) heads() []*Waiter {
+	heads := []*Waiter{waiterAt(&q.plain, 0), waiterAt(&q.bulk, 0), waiterAt(&q.connections, 0)}
+	heads = slices.DeleteFunc(heads, func(w *Waiter) bool { return w == nil })
+	slices.SortFunc(heads, func(a, b *Waiter) int { return cmp.Compare(a.arrival, b.arrival) })
+	return heads
 }
 
-func (q *queue) first() *Waiter { return q.heads()[0] }
+// first returns nil if there is none.
+func (q *queue) first() *Waiter { return cmp.Or(q.heads()...) }
 
 // waiterAt is only asked for places that a node's few opening sessions could serve.
 func waiterAt(waiters *list.List, index int) *Waiter {

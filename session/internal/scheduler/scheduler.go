@@ -19,7 +19,9 @@ var (
 // Config holds the limits. None may be zero.
 type Config struct {
 	MaxPerNode, MaxSessions, MaxQueue int
-	IdleTimeout, MaxAge               time.Duration
+	// MaxPortsPerNode takes MaxPerNode's place for Port sessions.
+	MaxPortsPerNode     int
+	IdleTimeout, MaxAge time.Duration
 }
 
 // Actions are what the changes so far call for.
@@ -28,6 +30,8 @@ type Actions struct {
 	Answered []*Waiter
 	Open     []*Session
 	Close    []*Session
+	// Retire has the sessions that have just been closed to new operations.
+	Retire []*Session
 	// Check asks for a ping, unless the session has been heard lately.
 	Check []*Session
 }

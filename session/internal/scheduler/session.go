@@ -13,17 +13,21 @@ type Session struct {
 	// Owner is for the scheduler's user.
 	Owner any
 
-	node      *node
-	key       Key
-	capacity  int      // zero while it is opening
-	leases    []*Lease // the oldest first
-	paidFor   bool     // closing it would waste a call of the account's quota
-	retiring  bool
-	discarded bool
-	idle      *list.Element
+	node        *node
+	key         Key
+	capacity    capacity // zero while it is opening
+	leases      []*Lease // the oldest first
+	connections int      // among the leases
+	paidFor     bool     // closing it would waste a call of the account's quota
+	retiring    bool
+	discarded   bool
+	idle        *list.Element
 
 	created, lastUsed, expires time.Time
 }
+
+// capacity counts connections apart, so that they cannot crowd out commands.
+type capacity struct{ operations, connections int }
 
 // Lease is one operation's place on a session.
 type Lease struct {
@@ -31,14 +35,16 @@ type Lease struct {
 	// NoDense warns that the dense encoding has failed on this node.
 	NoDense bool
 
-	since time.Time
-	bulk  bool
+	since            time.Time
+	bulk, connection bool
 }
 
 // Health is what a session reports of itself.
 type Health struct {
 	// Capacity is how many operations it takes at once; zero until it is ready.
 	Capacity int
+	// Connections is how many of those it takes besides.
+	Connections int
 	// Unfit sessions finish what they carry, and take no more.
 	Unfit bool
 	Ended bool
@@ -53,8 +59,17 @@ type Health struct {
 // Retiring reports whether the session is closed to new operations.
 func (s *Session) Retiring() bool { return s.retiring }
 
-func (s *Session) opening() bool { return s.capacity == 0 }
+func (s *Session) opening() bool { return s.capacity.operations == 0 }
 func (s *Session) unused() bool  { return !s.opening() && len(s.leases) == 0 }
+
+func (s *Session) operations() int { return len(s.leases) - s.connections }
+
+func (s *Session) hasRoomFor(w *Waiter) bool {
+	if w.Connection {
+		return s.connections < s.capacity.connections
+	}
+	return s.operations() < s.capacity.operations
+}
 
 // latestTransfer returns nil if the session carries none.
 func (s *Session) latestTransfer() *Lease {
@@ -82,11 +97,13 @@ func (s *Scheduler) Report(now time.Time, session *Session, health Health) {
 		return
 	}
 	n := session.node
-	session.retiring = session.retiring || health.Unfit
+	if health.Unfit {
+		s.retire(session)
+	}
 	n.noDense = n.noDense || health.NoDense
 	if session.opening() && health.Capacity > 0 {
 		n.serial = health.SerialStarts
-		s.admit(now, session, health.Capacity)
+		s.admit(now, session, capacity{health.Capacity, health.Connections})
 	}
 	if n.noDense || n.serial {
 		n.quirksUntil = now.Add(rememberQuirks)
@@ -100,7 +117,7 @@ func (s *Scheduler) Report(now time.Time, session *Session, health Health) {
 	s.update(now, n)
 }
 
-func (s *Scheduler) admit(now time.Time, session *Session, capacity int) {
+func (s *Scheduler) admit(now time.Time, session *Session, capacity capacity) {
 	n := session.node
 	n.capacity[session.key.Kind] = capacity
 	session.capacity = capacity
@@ -134,6 +151,25 @@ func (s *Scheduler) openingFailed(now time.Time, session *Session, health Health
 	}
 }
 
+// AddConnection returns a further lease on one session, or nil if that takes no more.
+func (s *Scheduler) AddConnection(now time.Time, session *Session) *Lease {
+	w := &Waiter{Connection: true}
+	if session.discarded || session.retiring || !session.hasRoomFor(w) {
+		return nil
+	}
+	return s.grant(now, session, w)
+}
+
+func (s *Scheduler) grant(now time.Time, session *Session, w *Waiter) *Lease {
+	lease := &Lease{Session: session, NoDense: session.node.noDense, since: now, bulk: w.Bulk, connection: w.Connection}
+	session.leases = append(session.leases, lease)
+	if lease.connection {
+		session.connections++
+	}
+	s.markNotIdle(session)
+	return lease
+}
+
 // Release may be called more than once.
 func (s *Scheduler) Release(now time.Time, lease *Lease) {
 	session := lease.Session
@@ -142,6 +178,9 @@ func (s *Scheduler) Release(now time.Time, lease *Lease) {
 		return
 	}
 	session.leases = slices.Delete(session.leases, i, i+1)
+	if lease.connection {
+		session.connections--
+	}
 	s.markUsed(now, session)
 	s.update(now, session.node)
 }
@@ -152,12 +191,19 @@ func (s *Scheduler) Retire(now time.Time, session *Session, force bool) (ending 
 	if session.discarded {
 		return true
 	}
-	session.retiring = true
+	s.retire(session)
 	if force || len(session.leases) == 0 {
 		s.discard(session)
 	}
 	s.update(now, session.node)
 	return session.discarded
+}
+
+func (s *Scheduler) retire(session *Session) {
+	if !session.retiring {
+		session.retiring = true
+		s.actions.Retire = append(s.actions.Retire, session)
+	}
 }
 
 func (s *Scheduler) markUsed(now time.Time, session *Session) {

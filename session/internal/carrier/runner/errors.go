@@ -2,18 +2,15 @@ package runner
 
 import (
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/ssmd/ssmd/internal/fault"
 	"github.com/ssmd/ssmd/phases"
-	"github.com/ssmd/ssmd/protocol"
-	"github.com/ssmd/ssmd/session/internal/connector"
+	"github.com/ssmd/ssmd/session/internal/carrier"
 )
 
 const (
 	hintProfile = "check the shell profile in the Session Manager preferences or in the session document; it must end in a shell"
-	hintAgent   = "check that the node is up, and its agent's log in /var/log/amazon/ssm"
 	hintRunner  = "the node needs Python 3.6 or later, or base64, dd, mkfifo, mktemp, setsid and a writable folder; " +
 		"on Windows, a PowerShell that allows Add-Type"
 )
@@ -22,16 +19,19 @@ var failures = map[phases.FailureKind]struct {
 	reason fault.Reason
 	hint   string
 }{
-	phases.AgentSilent:    {fault.AgentSilent, hintAgent},
-	phases.ShellStuck:     {fault.ShellNotReady, hintProfile},
-	phases.PasswordPrompt: {fault.PasswordPrompt, hintProfile},
-	phases.NoRunner:       {fault.NoRunner, hintRunner},
-	phases.RunnerDied:     {fault.RunnerDied, "look for a full disk or the out-of-memory killer on the node; processes of the command may be left there"},
-	phases.PeerSilent:     {fault.NodeSilent, hintAgent},
-	phases.Corrupt:        {fault.CorruptOutput, fault.HintRerun},
-	phases.DenseUnsafe:    {fault.CorruptOutput, "try again"},
-	phases.SpawnFailed:    {fault.SpawnFailed, "check the node's limits on processes, memory and open files"},
-	phases.CancelUnsure:   {fault.Cancelled, "the command may still be running on the node"},
+	phases.AgentSilent:     {fault.AgentSilent, carrier.HintAgent},
+	phases.ShellStuck:      {fault.ShellNotReady, hintProfile},
+	phases.PasswordPrompt:  {fault.PasswordPrompt, hintProfile},
+	phases.NoRunner:        {fault.NoRunner, hintRunner},
+	phases.RunnerDied:      {fault.RunnerDied, "look for a full disk or the out-of-memory killer on the node; processes of the command may be left there"},
+	phases.PeerSilent:      {fault.NodeSilent, carrier.HintAgent},
+	phases.Corrupt:         {fault.CorruptOutput, fault.HintRerun},
+	phases.DenseUnsafe:     {fault.CorruptOutput, "try again"},
+	phases.SpawnFailed:     {fault.SpawnFailed, "check the node's limits on processes, memory and open files"},
+	phases.DialFailed:      {fault.DialFailed, ""},
+	phases.ListenFailed:    {fault.ListenFailed, ""},
+	phases.ConnectionReset: {fault.ConnectionReset, ""},
+	phases.CancelUnsure:    {fault.Cancelled, "the command may still be running on the node"},
 }
 
 // Classify is fault.From, and knows the errors of the machines too.
@@ -53,8 +53,8 @@ func Classify(err error) *fault.Error {
 		return fault.Wrap(err, fault.Unsupported, "a terminal, whether for -t or for sudo, needs Python 3.6 or later on the node")
 	case errors.Is(err, phases.ErrNotOnWindows):
 		return fault.Wrap(err, fault.Unsupported, "leave out -t and --user")
-	case errors.Is(err, protocol.ErrNotAShell):
-		return fault.Wrap(err, fault.InvalidDocument, "name a document of type Standard_Stream, or none")
+	case errors.Is(err, phases.ErrNoSockets):
+		return fault.Wrap(err, fault.Unsupported, "it needs Python 3.6 or later on a Unix node; --via port needs neither, for -L and -W")
 	}
 	return fault.From(err)
 }
@@ -75,42 +75,24 @@ func (c *Carrier) describe(err error, state phases.State) *fault.Error {
 		e.Steps = c.steps
 	}
 	if inPre && e.Hint == fault.HintRerun {
-		e.Hint = hintAgent
+		e.Hint = carrier.HintAgent
 	}
 	if inPre || e.Reason == fault.RunnerDied {
 		e.LastOutput = c.machine.LastOutput()
 	}
-	closed, saidWhy := errors.AsType[*connector.CloseError](c.link.Dropped)
-	if saidWhy && e.Reason.In(fault.SessionLost, fault.NodeSilent) {
-		e.Cause += "; " + closed.Error()
-	}
+	carrier.AddCloseCode(e, c.link)
 	return e
 }
 
 // Explain implements carrier.Carrier.
 func (c *Carrier) Explain(cause error, limit time.Duration) *fault.Error {
 	e := fault.Panicked()
-	c.locked(func(time.Time) {
+	c.guard.Locked(func(time.Time) {
 		state := min(c.machine.State(), phases.LoadRunner)
-		switch {
-		case cause != nil:
-		case c.link.Retrying != nil && state == phases.Start:
-			cause = c.link.Retrying
-		default:
-			cause = connectTimeout(state, limit)
+		e = c.describe(carrier.WhyNotReady(cause, c.link, state, limit), state)
+		if e.Reason == fault.ConnectTimeout && state >= phases.AwaitOutput {
+			e.Hint += ", or " + hintProfile
 		}
-		e = c.describe(cause, state)
 	})
-	return e
-}
-
-func connectTimeout(state phases.State, limit time.Duration) *fault.Error {
-	e := &fault.Error{Reason: fault.ConnectTimeout, Cause: fmt.Sprintf("no session was ready within %v", limit), Hint: "raise --connect-timeout"}
-	switch {
-	case state >= phases.AwaitOutput:
-		e.Hint += ", or " + hintProfile
-	case state >= phases.Open:
-		e.Hint += ", or " + hintAgent
-	}
 	return e
 }

@@ -17,11 +17,12 @@ const confirmTimeout = time.Second
 
 // Process is a command's Stream, with stderr, signals, resizes and an exit.
 type Process struct {
-	carrier *Carrier
-	op      *phases.Op
-	options Options
-	grace   time.Duration
-	info    carrier.Info
+	carrier  *Carrier
+	op       *phases.Op
+	options  Options
+	grace    time.Duration
+	info     carrier.Info
+	isSocket bool
 
 	// Under the carrier's lock.
 	changed             sync.Cond
@@ -41,7 +42,7 @@ func (p *Process) Info() carrier.Info { return p.info }
 // Write sends stdin, and blocks while the command is not reading. It returns
 // io.ErrClosedPipe once the command takes no more.
 func (p *Process) Write(data []byte) (written int, err error) {
-	ok := p.carrier.await(&p.changed, func(now time.Time) bool {
+	ok := p.carrier.guard.Await(&p.changed, func(now time.Time) bool {
 		n, open := p.op.WriteStdin(now, data[written:])
 		if !open {
 			err = io.ErrClosedPipe
@@ -61,7 +62,7 @@ func (p *Process) Write(data []byte) (written int, err error) {
 
 // CloseWrite ends stdin after what has been written.
 func (p *Process) CloseWrite() error {
-	p.carrier.update(func(time.Time) { p.op.CloseStdin() })
+	p.carrier.guard.Update(func(time.Time) { p.op.CloseStdin() })
 	return nil
 }
 
@@ -89,7 +90,7 @@ func (r reader) Read(buffer []byte) (int, error) {
 
 // ReadAny waits for output of any of the streams, and prefers the first. It returns nothing at their end.
 func (p *Process) ReadAny(buffer []byte, streams ...phases.Stream) (from phases.Stream, n int) {
-	p.carrier.await(&p.changed, func(time.Time) bool {
+	p.carrier.guard.Await(&p.changed, func(time.Time) bool {
 		if p.closed {
 			return true
 		}
@@ -112,7 +113,7 @@ func (p *Process) over() bool { return p.finished || p.unconfirmed }
 
 // Signal sends a signal, named without "SIG", to the command's process group.
 func (p *Process) Signal(name string) (err error) {
-	p.carrier.update(func(time.Time) { err = p.op.Signal(name) })
+	p.carrier.guard.Update(func(time.Time) { err = p.op.Signal(name) })
 	if err != nil {
 		return fault.Invalid(err.Error())
 	}
@@ -120,12 +121,14 @@ func (p *Process) Signal(name string) (err error) {
 }
 
 // Resize changes the size of the command's terminal, if it has one.
-func (p *Process) Resize(size phases.Size) { p.carrier.update(func(time.Time) { p.op.Resize(size) }) }
+func (p *Process) Resize(size phases.Size) {
+	p.carrier.guard.Update(func(time.Time) { p.op.Resize(size) })
+}
 
 // Close cancels the command if it is running, and discards its output.
 func (p *Process) Close() error {
 	first := false
-	p.carrier.update(func(now time.Time) {
+	p.carrier.guard.Update(func(now time.Time) {
 		first = !p.closed
 		p.closed = true
 		p.cancel(now, context.Canceled)
@@ -140,7 +143,7 @@ func (p *Process) Close() error {
 // discardOutput lets a command that nobody reads use its grace.
 func (p *Process) discardOutput() {
 	buffer := make([]byte, 16<<10)
-	p.carrier.await(&p.changed, func(time.Time) bool {
+	p.carrier.guard.Await(&p.changed, func(time.Time) bool {
 		for _, stream := range []phases.Stream{phases.Stdout, phases.Stderr} {
 			for n := len(buffer); n > 0; {
 				n, _ = p.op.Read(stream, buffer)
@@ -154,7 +157,9 @@ func (p *Process) discardOutput() {
 }
 
 // Cancel ends the command, and makes cause the error of Wait.
-func (p *Process) Cancel(cause error) { p.carrier.update(func(now time.Time) { p.cancel(now, cause) }) }
+func (p *Process) Cancel(cause error) {
+	p.carrier.guard.Update(func(now time.Time) { p.cancel(now, cause) })
+}
 
 func (p *Process) cancel(now time.Time, cause error) {
 	if p.cancelled != nil || p.op.State() == phases.Done {
@@ -171,7 +176,7 @@ func (p *Process) cancel(now time.Time, cause error) {
 // after makes a change later, unless the process has finished by then.
 func (p *Process) after(d time.Duration, change func()) {
 	timer := time.AfterFunc(d, func() {
-		p.carrier.update(func(time.Time) { change() })
+		p.carrier.guard.Update(func(time.Time) { change() })
 	})
 	p.stops = append(p.stops, timer.Stop)
 }
@@ -179,7 +184,7 @@ func (p *Process) after(d time.Duration, change func()) {
 // Wait returns how the command ended. It reads nothing, so a command with much
 // to say ends only if someone else does. Its error is a *fault.Error.
 func (p *Process) Wait() (outcome phases.Outcome, err error) {
-	ok := p.carrier.await(&p.changed, func(time.Time) bool {
+	ok := p.carrier.guard.Await(&p.changed, func(time.Time) bool {
 		if !p.over() {
 			return false
 		}

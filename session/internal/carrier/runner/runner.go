@@ -6,10 +6,7 @@ import (
 	"crypto/rand"
 	"encoding/hex"
 	"slices"
-	"sync"
 	"time"
-
-	"go.uber.org/zap"
 
 	"github.com/ssmd/ssmd/internal/fault"
 	"github.com/ssmd/ssmd/phases"
@@ -18,12 +15,14 @@ import (
 	"github.com/ssmd/ssmd/session/internal/scheduler"
 )
 
+// maxConnections keeps the runner's descriptors within the usual limit of 1,024.
+const maxConnections = 512
+
 // Carrier implements carrier.Carrier.
 type Carrier struct {
 	config carrier.Config
 
-	mu        sync.Mutex
-	changed   sync.Cond // after each turn
+	guard     *carrier.Guard
 	machine   *phases.Machine
 	link      link.Status
 	processes []*Process // that have not finished
@@ -32,70 +31,32 @@ type Carrier struct {
 	catchUp   catchUp
 
 	reported scheduler.Health
-	crashed  bool
 }
 
-// New returns a carrier at the start of PRE. It fills in the machine's nonce.
+// New returns a carrier at the start of PRE. It fills in the machine's nonce and silence limit.
 func New(config carrier.Config, machine phases.Config) *Carrier {
 	var nonce [4]byte
 	rand.Read(nonce[:])
+	machine.SilenceLimit = config.SilenceLimit
 	machine.Nonce = hex.EncodeToString(nonce[:])
 	c := &Carrier{config: config, machine: phases.NewMachine(time.Now(), machine)}
 	c.link.AwaitingQuota = true
-	c.changed.L = &c.mu
+	c.guard = carrier.NewGuard(config, c.wakeProcesses)
 	return c
 }
 
-// await runs attempt under the lock until it reports true, and waits for a
-// change in between. It is the only way to the machine, so that a panic there
-// costs no more than this session. It returns false after such a crash.
-func (c *Carrier) await(changed *sync.Cond, attempt func(now time.Time) bool) (ok bool) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	defer func() {
-		if cause := recover(); cause != nil {
-			c.crash(cause)
-		}
-	}()
-	for !c.crashed {
-		if attempt(time.Now()) {
-			return true
-		}
-		changed.Wait()
-	}
-	return false
-}
-
-// locked is await for what cannot block.
-func (c *Carrier) locked(do func(now time.Time)) (ok bool) {
-	return c.await(nil, func(now time.Time) bool {
-		do(now)
-		return true
-	})
-}
-
-// update also has the next turn act on the change.
-func (c *Carrier) update(change func(now time.Time)) {
-	c.locked(change)
-	c.config.Link.Wake()
-}
-
-func (c *Carrier) crash(cause any) {
-	c.config.Log.Error("a session panicked", zap.Any("cause", cause), zap.Stack("stack"))
-	c.crashed = true
+func (c *Carrier) wakeProcesses() {
 	for _, p := range c.processes {
 		p.changed.Broadcast()
 	}
-	c.changed.Broadcast()
-	c.config.Link.Wake()
 }
 
 // Close ends the shell from within, if it can be reached.
-func (c *Carrier) Close() { c.update(c.machine.Close) }
+func (c *Carrier) Close() { c.guard.Update(c.machine.Close) }
 
 // Check implements carrier.Carrier.
 func (c *Carrier) Check() {
-	c.locked(func(now time.Time) {
+	c.guard.Locked(func(now time.Time) {
 		if !c.machine.Trusted(now) {
 			c.check(now)
 		}
@@ -111,7 +72,7 @@ func (c *Carrier) check(now time.Time) {
 // Health implements carrier.Carrier.
 func (c *Carrier) Health() scheduler.Health {
 	var health scheduler.Health
-	ok := c.locked(func(time.Time) {
+	ok := c.guard.Locked(func(time.Time) {
 		health = c.currentHealth()
 		err := c.machine.Err()
 		if err == nil {
@@ -133,6 +94,7 @@ func (c *Carrier) currentHealth() scheduler.Health {
 	m := c.machine
 	return scheduler.Health{
 		Capacity:     m.Node().Operations,
+		Connections:  maxConnections,
 		Unfit:        !m.Reusable(),
 		Ended:        m.Err() != nil || m.State() == phases.Closed,
 		SerialStarts: m.Node().OS == phases.Windows,
@@ -141,7 +103,7 @@ func (c *Carrier) currentHealth() scheduler.Health {
 
 // Info implements carrier.Carrier.
 func (c *Carrier) Info() (info carrier.Info) {
-	c.locked(func(time.Time) { info = c.currentInfo() })
+	c.guard.Locked(func(time.Time) { info = c.currentInfo() })
 	return info
 }
 

@@ -7,6 +7,7 @@ import (
 
 	"github.com/ssmd/ssmd/internal/fault"
 	"github.com/ssmd/ssmd/phases"
+	"github.com/ssmd/ssmd/session/internal/carrier"
 )
 
 // Options say how a command is to be run.
@@ -24,21 +25,36 @@ var errUnfit = &fault.Error{Reason: fault.SessionLost, Cause: "the session stopp
 // says so. Ending ctx cancels the command.
 func (c *Carrier) Start(ctx context.Context, command phases.Command, options Options) (*Process, error) {
 	p := &Process{carrier: c, options: options, grace: command.Grace}
-	p.changed.L = &c.mu
-	if err := c.enqueue(ctx, p, command); err != nil {
-		return nil, err
-	}
-	if err := c.awaitSent(p); err != nil {
+	err := c.send(ctx, p, func(now time.Time) (*phases.Op, error) { return c.machine.Start(now, command) })
+	if err != nil {
 		return nil, err
 	}
 	return p, nil
 }
 
+// newOp queues an operation on the machine.
+type newOp func(now time.Time) (*phases.Op, error)
+
+func (c *Carrier) send(ctx context.Context, p *Process, queue newOp) error {
+	p.changed.L = c.guard.Changed.L
+	if err := c.enqueue(ctx, p, queue); err != nil {
+		return err
+	}
+	return c.awaitSent(p)
+}
+
+func (c *Carrier) mayTrust(now time.Time, p *Process) bool {
+	if p.isSocket {
+		return c.machine.Unheard(now) < carrier.ConnectionTrust
+	}
+	return c.machine.Trusted(now)
+}
+
 // enqueue waits until the session can be trusted with a command, which could not be retried if it were dead.
-func (c *Carrier) enqueue(ctx context.Context, p *Process, command phases.Command) (err error) {
+func (c *Carrier) enqueue(ctx context.Context, p *Process, queue newOp) (err error) {
 	defer context.AfterFunc(ctx, c.config.Link.Wake)()
 	m := c.machine
-	ok := c.await(&c.changed, func(now time.Time) bool {
+	ok := c.guard.Await(&c.guard.Changed, func(now time.Time) bool {
 		switch {
 		case ctx.Err() != nil:
 			err = context.Cause(ctx)
@@ -46,11 +62,11 @@ func (c *Carrier) enqueue(ctx context.Context, p *Process, command phases.Comman
 			err = m.Err()
 		case !m.Reusable():
 			err = errUnfit
-		case !m.Trusted(now):
+		case !c.mayTrust(now, p):
 			c.check(now)
 			return false
 		default:
-			err = c.add(ctx, now, p, command)
+			err = c.add(ctx, now, p, queue)
 		}
 		if err != nil {
 			err = c.describe(err, phases.Queued)
@@ -63,11 +79,11 @@ func (c *Carrier) enqueue(ctx context.Context, p *Process, command phases.Comman
 	return err
 }
 
-func (c *Carrier) add(ctx context.Context, now time.Time, p *Process, command phases.Command) (err error) {
+func (c *Carrier) add(ctx context.Context, now time.Time, p *Process, queue newOp) (err error) {
 	if p.options.Dense {
 		c.machine.TryDense(now)
 	}
-	p.op, err = c.machine.Start(now, command)
+	p.op, err = queue(now)
 	if err != nil {
 		return err
 	}
@@ -81,7 +97,7 @@ func (c *Carrier) add(ctx context.Context, now time.Time, p *Process, command ph
 		p.op.MarkBulk()
 	}
 	p.stops = append(p.stops, context.AfterFunc(ctx, func() { p.Cancel(context.Cause(ctx)) }))
-	if !c.link.Connected {
+	if !c.link.Connected || !c.machine.Trusted(now) {
 		c.check(now)
 	}
 	c.config.Link.Wake()
@@ -89,7 +105,7 @@ func (c *Carrier) add(ctx context.Context, now time.Time, p *Process, command ph
 }
 
 func (c *Carrier) awaitSent(p *Process) (err error) {
-	ok := c.await(&c.changed, func(now time.Time) bool {
+	ok := c.guard.Await(&c.guard.Changed, func(now time.Time) bool {
 		outcome := p.op.Outcome()
 		switch {
 		case p.op.State() == phases.Queued && c.machine.Reusable():
@@ -115,7 +131,7 @@ func (c *Carrier) awaitSent(p *Process) (err error) {
 func (p *Process) finish() {
 	p.options.OnFinish()
 	c := p.carrier
-	c.locked(func(time.Time) {
+	c.guard.Locked(func(time.Time) {
 		for _, stop := range p.stops {
 			stop()
 		}
@@ -130,7 +146,7 @@ func (c *Carrier) AwaitResume(ctx context.Context) (err error) {
 	defer context.AfterFunc(ctx, c.config.Link.Wake)()
 	before := c.Info().Link.Connections
 	c.config.Link.Cut()
-	ok := c.await(&c.changed, func(now time.Time) bool {
+	ok := c.guard.Await(&c.guard.Changed, func(now time.Time) bool {
 		if c.link.Connections > before {
 			return true
 		}

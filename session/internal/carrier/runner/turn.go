@@ -8,23 +8,18 @@ import (
 
 	"github.com/ssmd/ssmd/internal/fault"
 	"github.com/ssmd/ssmd/phases"
+	"github.com/ssmd/ssmd/session/internal/carrier"
 	"github.com/ssmd/ssmd/session/internal/link"
 )
 
 // The methods here implement link.Peer.
 
-var states = [...]phases.State{
-	link.Starting: phases.Start, link.Dialing: phases.Dial, link.AwaitingAgent: phases.Open,
-	link.AwaitingKey: phases.Key, link.AwaitingChallenge: phases.Challenge, link.AwaitingComplete: phases.Handshake,
-	link.Established: phases.AwaitOutput,
-}
-
 // Observe follows the link through its part of PRE, and through resumes.
 func (c *Carrier) Observe(now time.Time, status link.Status) {
-	c.locked(func(time.Time) {
+	c.guard.Locked(func(time.Time) {
 		m, before := c.machine, c.link
 		c.link = status
-		m.Advance(now, states[status.Stage])
+		m.Advance(now, carrier.StateOf[status.Stage])
 		if status.AwaitingQuota != before.AwaitingQuota {
 			m.Excuse(now, status.AwaitingQuota)
 		}
@@ -37,18 +32,18 @@ func (c *Carrier) Observe(now time.Time, status link.Status) {
 
 // Receive takes the terminal's output.
 func (c *Carrier) Receive(now time.Time, data []byte) {
-	c.locked(func(time.Time) {
+	c.guard.Locked(func(time.Time) {
 		c.machine.Heard(now)
 		c.machine.Output(now, data)
 	})
 }
 
 // Woke starts every wait afresh.
-func (c *Carrier) Woke(now time.Time) { c.locked(func(time.Time) { c.machine.Woke(now) }) }
+func (c *Carrier) Woke(now time.Time) { c.guard.Locked(func(time.Time) { c.machine.Woke(now) }) }
 
 // Fail ends the session and its processes.
 func (c *Carrier) Fail(now time.Time, err error) {
-	c.locked(func(time.Time) { c.machine.Fail(now, err) })
+	c.guard.Locked(func(time.Time) { c.machine.Fail(now, err) })
 }
 
 // Turn steps the machine, types its input, and tells the pool and the callers what has changed.
@@ -56,7 +51,7 @@ func (c *Carrier) Turn(now time.Time, wire link.Wire) link.Plan {
 	var plan link.Plan
 	var finished []*Process
 	var healthChanged bool
-	ok := c.locked(func(time.Time) {
+	ok := c.guard.Locked(func(time.Time) {
 		plan.Next = c.step(now, wire)
 		finished = c.takeProgress()
 		health := c.currentHealth()
@@ -116,7 +111,7 @@ func (c *Carrier) takeProgress() (finished []*Process) {
 			finished = append(finished, p)
 		}
 	}
-	c.changed.Broadcast()
+	c.guard.Changed.Broadcast()
 	return finished
 }
 

@@ -52,7 +52,7 @@ func (c *Connector) Explain(action, resource string, err error) *fault.Error {
 	case "InvalidDocument":
 		e.Reason = fault.InvalidDocument
 		e.Hint = "check the document's name and region; name none for the default shell"
-	case "Validation":
+	case "Validation", "InvalidParameters":
 		e.Reason = fault.InvalidArgument
 		e.Hint = ""
 	case "Throttling", "TooManyRequests", "RequestLimitExceeded":

@@ -74,6 +74,7 @@ func (c *Connector) CallerARN(ctx context.Context) (string, error) {
 func (c *Connector) Start(ctx context.Context, request connector.Request) (connector.Ticket, error) {
 	out, err := c.ssm().StartSession(ctx, &ssm.StartSessionInput{
 		Target: &request.Target, DocumentName: optional(request.Document), Reason: optional(request.Reason),
+		Parameters: request.Parameters,
 	})
 	if err == nil {
 		return newTicket(aws.ToString(out.SessionId), out.StreamUrl, out.TokenValue), nil

@@ -1,0 +1,260 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"os/signal"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ssmd/ssmd/client"
+	"github.com/ssmd/ssmd/internal/fault"
+	"github.com/ssmd/ssmd/internal/front/forward"
+	ssmdv1 "github.com/ssmd/ssmd/proto/ssmd/v1"
+)
+
+// tunnelOptions are those that `ssmd forward` and `ssmd ssh` have in common.
+type tunnelOptions struct {
+	specs       []forward.Spec
+	stdio       string
+	via         ssmdv1.Via
+	dialTimeout time.Duration
+	parameters  parametersFlag
+}
+
+type forwardOptions struct {
+	common
+	tunnelOptions
+	user    string
+	program []string
+}
+
+func forwardCommand() *cobra.Command {
+	var o forwardOptions
+	cmd := &cobra.Command{
+		Use:   "forward [flags] TARGET {-L|-R|-D SPEC}... [-- COMMAND...]",
+		Short: "Open tunnels through a node",
+		Long: "Open tunnels through a node, with OpenSSH's -L, -R, -D and -W. It runs until it is\n" +
+			"interrupted, or for as long as COMMAND does, and then has COMMAND's status.\n" +
+			"COMMAND finds the ports in $SSMD_PORT_1, $SSMD_PORT_2 and so on, and the first in $SSMD_PORT.",
+		Example: "  ssmd forward name:bastion -L 5432:db.internal:5432 -L 6379:cache.internal:6379\n" +
+			"  ssmd forward name:bastion -L 5432:db.internal:5432 -- psql -h localhost\n" +
+			"  ssmd forward i-0123456789abcdef0 -D 1080 -R 8080:localhost:3000",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if dash := cmd.ArgsLenAtDash(); dash >= 0 {
+				args, o.program = args[:dash], args[dash:]
+			}
+			if err := arguments(1, 1)(cmd, args); err != nil {
+				return err
+			}
+			o.route.Target = args[0]
+			switch {
+			case o.stdio == "" && len(o.specs) == 0:
+				return usageError(cmd, errors.New("give at least one -L, -R or -D, or -W"))
+			case o.stdio != "" && (len(o.specs) > 0 || len(o.program) > 0 || o.json):
+				return usageError(cmd, errors.New("-W uses stdin and stdout, and so goes with no other tunnel, COMMAND or --json"))
+			}
+			return o.run()
+		},
+	}
+	flags := cmd.Flags()
+	flags.VarP(specFlag{'L', &o.tunnelOptions}, "local", "L", "listen here and connect from the node: `[BIND:]PORT:HOST:PORT`, or a path for either end")
+	flags.VarP(specFlag{'R', &o.tunnelOptions}, "remote", "R", "listen on the node and connect from here: `[BIND:]PORT:HOST:PORT`, or a path for either end")
+	flags.VarP(specFlag{'D', &o.tunnelOptions}, "dynamic", "D", "serve SOCKS5 on `[BIND:]PORT`, and resolve and connect from the node")
+	flags.VarP(specFlag{'W', &o.tunnelOptions}, "stdio", "W", "join stdin and stdout to `HOST:PORT`")
+	flags.Var((*viaFlag)(&o.via), "via", "the route: port or runner (default port for what it can do)")
+	flags.StringVar(&o.user, "user", "", "open the node's Unix sockets and listeners as this user, through sudo")
+	flags.Var((*durationFlag)(&o.dialTimeout), "dial-timeout", "on the runner route, give up on a destination after this long (default 15s)")
+	flags.Var(&o.parameters, "parameters", "give the --document `NAME=VALUE,...`, or JSON; may be repeated")
+	o.addRouteFlags(flags)
+	return cmd
+}
+
+func (o *tunnelOptions) add(letter rune, text string) (err error) {
+	if letter == 'W' {
+		o.stdio, err = forward.ParseDestination(text)
+		return err
+	}
+	spec, err := forward.ParseSpec(letter, text)
+	o.specs = append(o.specs, spec)
+	return err
+}
+
+func (o *tunnelOptions) dialer(c *client.Client, route client.Route, user string) *client.Dialer {
+	dialer := c.Dialer(route)
+	dialer.Via = o.via
+	dialer.User = user
+	dialer.Timeout = o.dialTimeout
+	dialer.Parameters = o.parameters
+	return dialer
+}
+
+func (o *tunnelOptions) bind(c *client.Client, dialer *client.Dialer, verbose bool) (*forward.Forwarder, error) {
+	onError := func(what string, err error) {
+		failure, ours := errors.AsType[*client.Error](err)
+		switch {
+		case ours && failure.Reason == string(fault.NoHalfClose) && !verbose: // most often the client has simply gone
+		case ours && failure.Hint != "":
+			say(os.Stderr, "%s: %v; %s", what, err, failure.Hint)
+		default:
+			say(os.Stderr, "%s: %v", what, err)
+		}
+	}
+	return forward.Bind(forward.Config{Client: c, Dialer: *dialer, OnError: onError}, o.specs)
+}
+
+func (o *tunnelOptions) joinStdio(ctx context.Context, dialer *client.Dialer) error {
+	dialer.Eager = true
+	conn, err := dialer.Dial(ctx, o.stdio)
+	if err != nil {
+		return err
+	}
+	return forward.Stdio(ctx, conn, os.Stdin, os.Stdout)
+}
+
+// besideSSH opens the tunnels of `ssmd ssh`. As under ssh, their open connections outlast its command.
+func (o *tunnelOptions) besideSSH(e *execOptions, command func() error) error {
+	c, err := e.connect()
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	dialer := o.dialer(c, e.route, e.user)
+	if o.via == ssmdv1.Via_VIA_PORT { // the user is then only the command's
+		dialer.User = ""
+	}
+	dialer.Via = cmp.Or(o.via, ssmdv1.Via_VIA_RUNNER)
+	ctx, _ := catchInterruption()
+	if o.stdio != "" {
+		return o.joinStdio(ctx, dialer)
+	}
+	forwarder, err := o.bind(c, dialer, e.verbose)
+	if err != nil {
+		return err
+	}
+	defer forwarder.Close()
+	if err := forwarder.Start(ctx); err != nil {
+		return cmp.Or(context.Cause(ctx), err)
+	}
+	for _, t := range forwarder.Tunnels {
+		if strings.HasSuffix(t.Listen, ":0") {
+			say(os.Stderr, "allocated port %d for the forward to %s", newTunnelRow(t).Port, cmp.Or(t.Connect, "SOCKS"))
+		}
+	}
+	if command == nil {
+		<-ctx.Done()
+		return context.Cause(ctx)
+	}
+	err = command()
+	forwarder.Drain(ctx)
+	return err
+}
+
+func (o *forwardOptions) run() error {
+	if len(o.program) > 0 {
+		if _, err := exec.LookPath(o.program[0]); err != nil {
+			return err
+		}
+	}
+	c, err := o.connect()
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	dialer := o.dialer(c, o.route, o.user)
+	ctx, stopCatching := catchInterruption()
+	if o.stdio != "" {
+		return o.joinStdio(ctx, dialer)
+	}
+	forwarder, err := o.bind(c, dialer, o.verbose)
+	if err != nil {
+		return err
+	}
+	defer forwarder.Close()
+	if err := forwarder.Start(ctx); err != nil {
+		return cmp.Or(context.Cause(ctx), err)
+	}
+	if err := o.announce(forwarder.Tunnels); err != nil {
+		return err
+	}
+	if len(o.program) == 0 {
+		<-ctx.Done()
+		return context.Cause(ctx)
+	}
+	child := exec.Command(o.program[0], o.program[1:]...)
+	child.Env = append(os.Environ(), portVariables(forwarder.Tunnels)...)
+	forChild := notify(syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+	stopCatching()
+	err = runChild(child, forChild)
+	finishing, _ := catchInterruption()
+	signal.Stop(forChild)
+	forwarder.Finish(finishing)
+	return err
+}
+
+type tunnelRow struct {
+	// Kind is local, remote or dynamic.
+	Kind        string `json:"kind"`
+	Listen      string `json:"listen"`
+	Port        int    `json:"port,omitempty"`
+	Destination string `json:"destination,omitempty"`
+	Via         string `json:"via"`
+}
+
+func newTunnelRow(t *forward.Tunnel) tunnelRow {
+	row := tunnelRow{Kind: "local", Listen: t.Bound, Destination: cmp.Or(t.Connect, t.Session.GetDestination()), Via: viaName(t.Via)}
+	switch {
+	case t.Remote:
+		row.Kind = "remote"
+	case t.SOCKS:
+		row.Kind = "dynamic"
+	}
+	if _, port, err := net.SplitHostPort(t.Bound); err == nil && !strings.Contains(t.Bound, "/") {
+		row.Port, _ = net.LookupPort("tcp", port)
+	}
+	return row
+}
+
+func (o *forwardOptions) announce(tunnels []*forward.Tunnel) error {
+	var rows []tunnelRow
+	var lines strings.Builder
+	for _, t := range tunnels {
+		warnOfSession(os.Stderr, t.Session)
+		row := newTunnelRow(t)
+		rows = append(rows, row)
+		destination := cmp.Or(row.Destination, "wherever SOCKS5 asks")
+		if t.Remote {
+			fmt.Fprintf(&lines, "%s on %s leads to %s from here\n", row.Listen, o.route.Target, destination)
+		} else {
+			fmt.Fprintf(&lines, "%s leads to %s from %s, via %s\n", row.Listen, destination, o.route.Target, row.Via)
+		}
+	}
+	if o.json {
+		return printJSON(os.Stdout, map[string]any{"target": o.route.Target, "tunnels": rows})
+	}
+	say(os.Stderr, "%sready", &lines)
+	return nil
+}
+
+// portVariables have a path in place of a port for a Unix socket.
+func portVariables(tunnels []*forward.Tunnel) (env []string) {
+	for i, t := range tunnels {
+		value := t.Bound
+		if port := newTunnelRow(t).Port; port != 0 {
+			value = fmt.Sprint(port)
+		}
+		env = append(env, fmt.Sprintf("SSMD_PORT_%d=%s", i+1, value))
+		if i == 0 {
+			env = append(env, "SSMD_PORT="+value)
+		}
+	}
+	return env
+}

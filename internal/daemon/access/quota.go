@@ -1,0 +1,38 @@
+package access
+
+import (
+	"fmt"
+	"sync/atomic"
+)
+
+const (
+	defaultMaxOperations  = 256
+	defaultMaxConnections = 1024
+)
+
+// Quota is one of a caller's limits on calls in progress.
+type Quota int
+
+// The quotas.
+const (
+	Operations Quota = iota
+	Connections
+)
+
+type usage [2]atomic.Int64
+
+// Enter counts a call against one of the caller's limits. Unless it fails, Leave must follow.
+func (c *Caller) Enter(quota Quota) error {
+	limit, what := c.grant.MaxOperations, "calls in progress"
+	if quota == Connections {
+		limit, what = c.grant.MaxConnections, "connections and listeners"
+	}
+	if active := c.active[quota].Add(1); !c.Owner && active > int64(limit) {
+		c.Leave(quota)
+		return fmt.Errorf("%s has %d %s, which is its limit", c.Name, limit, what)
+	}
+	return nil
+}
+
+// Leave ends what Enter began.
+func (c *Caller) Leave(quota Quota) { c.active[quota].Add(-1) }

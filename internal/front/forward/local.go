@@ -1,0 +1,75 @@
+package forward
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"strconv"
+	"syscall"
+)
+
+// ListenHere binds an address of this machine. localhost is both of loopback's, on one port.
+func ListenHere(address string) ([]net.Listener, error) {
+	listeners, err := listenHere(address)
+	if err == nil {
+		return listeners, nil
+	}
+	if errno, ok := errors.AsType[syscall.Errno](err); ok {
+		err = errno
+	}
+	return nil, fmt.Errorf("cannot listen on %s: %w", address, err)
+}
+
+func listenHere(address string) ([]net.Listener, error) {
+	if isPath(address) {
+		listener, err := listenOnPath(address)
+		return []net.Listener{listener}, err
+	}
+	host, port, _ := net.SplitHostPort(address) // it has been parsed
+	if host != "localhost" {
+		listener, err := net.Listen("tcp", address)
+		return []net.Listener{listener}, err
+	}
+	const picks = 10
+	for attempt := 1; ; attempt++ {
+		listeners, err := listenOnLoopback(port)
+		if err == nil || port != "0" || attempt == picks {
+			return listeners, err
+		}
+	}
+}
+
+func listenOnLoopback(port string) ([]net.Listener, error) {
+	v4, err := net.Listen("tcp", net.JoinHostPort("127.0.0.1", port))
+	if err != nil {
+		return nil, err
+	}
+	v6, err := net.Listen("tcp", net.JoinHostPort("::1", strconv.Itoa(v4.Addr().(*net.TCPAddr).Port)))
+	switch {
+	case err == nil:
+		return []net.Listener{v4, v6}, nil
+	case errors.Is(err, syscall.EADDRINUSE): // clients of localhost would reach that program
+		_ = v4.Close()
+		return nil, err
+	}
+	return []net.Listener{v4}, nil // there is no IPv6
+}
+
+// listenOnPath makes a socket for its owner alone, in place of one that a killed program has left.
+func listenOnPath(path string) (net.Listener, error) {
+	const maxPath = 103 // on macOS
+	if len(path) > maxPath {
+		return nil, fmt.Errorf("a socket's path can have at most %d bytes", maxPath)
+	}
+	if info, err := os.Lstat(path); err == nil && info.Mode().Type() == os.ModeSocket {
+		probe, err := net.Dial("unix", path)
+		if errors.Is(err, syscall.ECONNREFUSED) {
+			_ = os.Remove(path) // its failure shows in Listen
+		} else if err == nil {
+			_ = probe.Close()
+		}
+	}
+	defer syscall.Umask(syscall.Umask(0o177))
+	return net.Listen("unix", path)
+}
