@@ -102,8 +102,8 @@ func (o *tunnelOptions) bind(c *client.Client, dialer *client.Dialer, verbose bo
 		failure, ours := errors.AsType[*client.Error](err)
 		switch {
 		case ours && failure.Reason == string(fault.NoHalfClose) && !verbose: // most often the client has simply gone
-		case ours && failure.Hint != "":
-			say(os.Stderr, "%s: %v; %s", what, err, failure.Hint)
+		case ours:
+			say(os.Stderr, "%s: %s (%s)", what, strings.TrimSuffix(failure.Cause+"; "+failure.Hint, "; "), failure.Reason)
 		default:
 			say(os.Stderr, "%s: %v", what, err)
 		}

@@ -101,7 +101,7 @@ func (s *Scheduler) Report(now time.Time, session *Session, health Health) {
 		s.retire(session)
 	}
 	n.noDense = n.noDense || health.NoDense
-	if session.opening() && health.Capacity > 0 {
+	if session.opening() && health.Capacity > 0 && !health.Ended {
 		n.serial = health.SerialStarts
 		s.admit(now, session, capacity{health.Capacity, health.Connections})
 	}

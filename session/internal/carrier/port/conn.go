@@ -106,7 +106,7 @@ func (conn *Conn) failure() error {
 	c, s := conn.carrier, conn.stream
 	switch {
 	case errors.Is(s.err, errRefused):
-		return c.Describe(fault.Wrap(s.err, fault.DialFailed, "--via runner tells why"), phases.Queued)
+		return c.Describe(fault.Wrap(s.err, fault.DialFailed, "--via runner tells why"), phases.Ready)
 	case errors.Is(s.err, errHalfClose):
 		return c.Describe(fault.Wrap(s.err, fault.NoHalfClose, "--via runner has a half-close"), phases.Streaming)
 	case errors.Is(s.err, errHeldUp):
@@ -116,7 +116,7 @@ func (conn *Conn) failure() error {
 	case s.ended || c.Err == nil:
 		return nil
 	case c.Err.Reason == fault.DialFailed:
-		return c.Describe(c.Err, phases.Queued)
+		return c.Describe(c.Err, phases.Ready)
 	}
 	e := carrier.Reset(c.Err)
 	e.Phase, e.State = phases.Streaming.Phase(), phases.Streaming.String()

@@ -140,7 +140,7 @@ func (s *Service) Start(ctx context.Context, request connector.Request) (connect
 	number := len(s.sessions) + 1
 	session := &Session{ID: fmt.Sprint("session-", number), Target: request.Target, service: s}
 	session.random = rand.New(rand.NewPCG(s.Seed, uint64(number)))
-	session.start(s.Nodes[request.Target])
+	session.start(s.Nodes[request.Target], request)
 	s.sessions = append(s.sessions, session)
 	return connector.Ticket{SessionID: session.ID}, nil
 }

@@ -1,6 +1,7 @@
 package memory
 
 import (
+	"encoding/json"
 	"io"
 	"math/rand/v2"
 	"net"
@@ -35,7 +36,7 @@ type Session struct {
 	stall       time.Duration
 }
 
-func (s *Session) start(node Node) {
+func (s *Session) start(node Node, request connector.Request) {
 	version := node.Agent
 	if version == (agent.Version{}) {
 		version = agent.Version{3, 3, 1142, 0}
@@ -43,11 +44,12 @@ func (s *Session) start(node Node) {
 	s.toAgent = newLane()
 	s.agent = agent.Start(agent.Config{
 		Version: version, SessionID: s.ID, NodeID: s.Target, KeyID: node.KeyID, TerminalDelay: node.StartDelay,
+		Port:             node.port(request),
 		OpenTerminal:     func() (agent.Terminal, error) { return newTerminal(node, s.service), nil },
 		Decrypt:          func(blob []byte, _ map[string]string) ([]byte, error) { return blob, nil },
 		Send:             s.sendToClient,
 		OnInputDiscarded: func() {}, OnOutputFrozen: func() {},
-		OnEnd: func(string) { go s.End() },
+		OnEnd: func(reason string) { go s.endFor(reason) },
 	})
 	go func() {
 		for {
@@ -61,13 +63,16 @@ func (s *Session) start(node Node) {
 }
 
 // End ends the session, and tells the client so.
-func (s *Session) End() {
+func (s *Session) End() { s.endFor("") }
+
+func (s *Session) endFor(reason string) {
 	s.service.mu.Lock()
 	s.terminated = true
 	s.service.mu.Unlock()
 	s.toAgent.close(io.EOF)
 	s.agent.Terminate()
-	s.sendToClient(protocol.Frame{Type: protocol.TypeChannelClosed, Payload: []byte("{}")}.Encode())
+	body, _ := json.Marshal(map[string]string{"Output": reason})
+	s.sendToClient(protocol.Frame{Type: protocol.TypeChannelClosed, Payload: body}.Encode())
 	time.AfterFunc(4*s.service.Network.Latency, func() { s.Cut(io.EOF) })
 }
 

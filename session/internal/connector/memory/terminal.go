@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"net"
 	"strconv"
 	"strings"
 	"sync"
@@ -27,6 +28,8 @@ type Node struct {
 	NoPython bool
 	// BreaksDense offers the dense encoding, and fails its test.
 	BreaksDense bool
+	// Serve is the destination of Port sessions. Without it their dials are refused.
+	Serve func(net.Conn)
 }
 
 // terminal is a shell, the loader and a runner, as far as docs/runners.md describes their frames.
