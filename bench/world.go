@@ -3,7 +3,6 @@ package main
 import (
 	"encoding/json"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -80,9 +79,7 @@ func (w *world) sshConfig() (path string, ok bool) {
 	if !have("ssh over SSM", "ssh", "scp", "ssh-keygen", "/usr/sbin/sshd", "aws", "session-manager-plugin") {
 		return "", false
 	}
-	listener := must(net.Listen("tcp", "127.0.0.1:0"))
-	port := listener.Addr().(*net.TCPAddr).Port
-	check(listener.Close())
+	port := freePort()
 	w.run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", "key")
 	must(w.AsRoot("node", fmt.Sprintf(`mkdir -p /run/sshd; usermod -p '*' ssm-user; install -m 644 %[1]s/key.pub /etc/ssh/bench.pub
 		/usr/sbin/sshd -f /dev/null -h %[1]s/key -o ListenAddress=127.0.0.1:%d -o AuthorizedKeysFile=/etc/ssh/bench.pub \

@@ -13,10 +13,12 @@ import (
 	"github.com/ssmd/ssmd/internal/testbed"
 )
 
-// shippedPolicy is deploy/iam/caller.json with its capitals filled in.
-func shippedPolicy(t *testing.T, roleID string) string {
+func shippedPolicy(t *testing.T, roleID string) string { return fillPolicy(t, "caller.json", roleID) }
+
+// fillPolicy returns a file of deploy/iam with its capitals filled in.
+func fillPolicy(t *testing.T, name, roleID string) string {
 	return strings.NewReplacer("REGION", sandbox.Region, "ACCOUNT", sandbox.Account, "TAG_KEY", "Env", "TAG_VALUE", "dev", "ROLE_ID", roleID,
-		"/KEY_ID", sandbox.KeyID[strings.LastIndex(sandbox.KeyID, "/"):]).Replace(read(testbed.Root(t) + "/deploy/iam/caller.json"))
+		"/KEY_ID", sandbox.KeyID[strings.LastIndex(sandbox.KeyID, "/"):]).Replace(read(testbed.Root(t) + "/deploy/iam/" + name))
 }
 
 var devNode = sandbox.Node{KMS: true, Tags: map[string]string{"Env": "dev"}}

@@ -7,6 +7,7 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"net"
 	"os"
 	"strconv"
 	"strings"
@@ -34,6 +35,8 @@ type chaos struct {
 	*testbed.Bed
 	t   *testing.T
 	dir string
+	// echo is the address of a server.
+	echo string
 
 	mu       sync.Mutex
 	outcomes map[string]int
@@ -63,6 +66,7 @@ func runChaos(t *testing.T, operations, workers int, nodes []sandbox.Node) {
 	o.Sandbox.Seed, o.Sandbox.RoundTrip = *chaosSeed, 2*time.Millisecond
 	o.Sandbox.Faults = sandbox.Faults{Drop: 0.002, Duplicate: 0.01, Reorder: 0.01, Disconnect: 0.0002}
 	c := &chaos{Bed: testbed.New(t, o), t: t, dir: testbed.Dir(t), outcomes: map[string]int{}, mustRun: map[string]bool{}}
+	c.echo = serveTCP(t, echo)
 	touch(t, c.dir+"/ids")
 	must(t, os.Chmod(c.dir+"/ids", 0o666))
 
@@ -102,6 +106,7 @@ func runChaos(t *testing.T, operations, workers int, nodes []sandbox.Node) {
 	counts, throttled := c.Counts(), int(c.Pool.Stats().Throttled)
 	t.Logf("outcomes %v; %d sessions, %d terminated, %d calls throttled; %+v", c.outcomes, c.Succeeded("StartSession"), terminated, throttled, counts)
 	fired(t, "every fault", min(counts.Dropped, counts.Duplicated, counts.Reordered, counts.Disconnected, terminated, throttled, c.outcomes["CANCELLED"]))
+	fired(t, "tunnels", c.outcomes["exact by VIA_PORT"]+c.outcomes["exact by VIA_RUNNER"])
 	if c.outcomes["ok"] < operations/2 {
 		t.Error("fewer than half succeeded")
 	}
@@ -121,9 +126,12 @@ func (c *chaos) operate(number int, node sandbox.Node) {
 	}
 	data := conformance.Noise(byte(number), dice.IntN(1<<dice.IntN(17)))
 	var err error
-	if dice.IntN(8) > 0 {
+	switch kind := dice.IntN(10); {
+	case kind < 7:
 		err = c.command(ctx, route, node.Windows, id, data, dice.IntN(256))
-	} else {
+	case kind < 9:
+		err = c.tunnel(ctx, route, data)
+	default:
 		if dice.IntN(10) == 0 { // enough for ranges
 			data = append(data, make([]byte, 3<<20)...)
 		}
@@ -136,7 +144,7 @@ func (c *chaos) operate(number int, node sandbox.Node) {
 	switch {
 	case err == nil:
 		c.outcomes["ok"]++
-	case ours && (e.Reason == "CANCELLED" || e.Reason == "SESSION_LOST"):
+	case ours && (e.Reason == "CANCELLED" || e.Reason == "SESSION_LOST" || e.Reason == "CONNECTION_RESET"):
 		c.outcomes[e.Reason]++
 	default:
 		c.t.Errorf("operation %s on %s: %v", id, node.ID, err)
@@ -168,6 +176,31 @@ func (c *chaos) command(ctx context.Context, route client.Route, windows bool, i
 		return fmt.Errorf("%d of %d bytes, stderr %q, %w; want status %d", len(stdout), len(data), &stderr, err, status)
 	}
 	return nil
+}
+
+// tunnel takes the runner's route where there is Python, and otherwise a Port session.
+func (c *chaos) tunnel(ctx context.Context, route client.Route, data []byte) error {
+	dialer := c.Client.Dialer(route)
+	dialer.Via = viaPort
+	if route.Runner == python {
+		dialer.Via = viaRunner
+	}
+	conn, err := dialer.Dial(ctx, c.echo)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, conn.Reset)()
+	err = echoes(conn, string(data))
+	if errors.Is(err, net.ErrClosed) && errors.Is(ctx.Err(), context.Canceled) {
+		return &client.Error{Reason: client.ReasonCancelled}
+	}
+	if err == nil {
+		c.mu.Lock()
+		c.outcomes["exact by "+dialer.Via.String()]++
+		c.mu.Unlock()
+	}
+	return err
 }
 
 func (c *chaos) copyBothWays(ctx context.Context, route client.Route, id string, data []byte) error {

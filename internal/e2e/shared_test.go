@@ -296,7 +296,8 @@ func TestReplicasBehindHAProxy(t *testing.T) {
 	var daemons []sharedDaemon
 	servers := ""
 	for i := range 3 {
-		d := m.serve(fmt.Sprint("d", i), "pool: {quota_share: 100}\ncallers: [{name: c, token_sha256: "+hashed("t")+`, allow: [{methods: "*", nodes: "*"}]}]`)
+		d := m.serve(fmt.Sprint("d", i), "pool: {quota_share: 100}\ncallers: [{name: c, token_sha256: "+hashed("t")+
+			`, allow: [{methods: ["*", Dial, Listen], nodes: "*", destinations: "*:*", listeners: "*:*"}]}]`)
 		daemons = append(daemons, d)
 		servers += fmt.Sprintf("  server d%d %s port %s\n", i, d.addr, d.http[strings.LastIndex(d.http, ":")+1:])
 	}
@@ -337,10 +338,23 @@ func TestReplicasBehindHAProxy(t *testing.T) {
 	eventually(t, "a killed caller's command ends", func() bool { return !sleeps() })
 	m.Expect(`printf 'name:n2.sandbox.internal\nn2\n' | ssmd exec --runner sh --targets - echo once | wc -l`, "1\n")
 
+	dialer := c.Dialer(client.Route{Target: "n3"})
+	remote, err := dialer.Listen(t.Context(), "tcp", "127.0.0.1:0")
+	must(t, err)
+	var conns []*client.Conn
+	for address := serveEach(t, remote, echo); len(conns) < 120; { // each is two streams, and HAProxy's default allows 100
+		conns = append(conns, dial(t, dialer, address))
+		must(t, echoes(conns[len(conns)-1], "hello"))
+	}
+	must(t, remote.Close())
+	for _, conn := range conns {
+		conn.Reset()
+	}
+
 	_, wait := background(t, on("n0", "echo x >>"+dir+"/f; sleep 600"))
 	eventually(t, "it runs", func() bool { return read(dir+"/f") != "" })
 	for _, d := range daemons {
-		if served := strings.Count(read(d.auditFile), `"event":"end"`); served >= 36 {
+		if served := strings.Count(read(d.auditFile), `"method":"Exec"`) / 2; served >= 36 {
 			t.Error("one replica served every node")
 		}
 		if strings.Contains(read(d.auditFile), "sleep 600") {

@@ -84,8 +84,9 @@ func (c *Carrier) Receive(now time.Time, data []byte) {
 var agentDialErrors = []string{"lookup ", "is forbidden", "Unable to connect to specified port"}
 
 // Fail tells the end of the destination's stream, and its refusal, from the loss of the session.
-func (c *Carrier) Fail(_ time.Time, err error) {
+func (c *Carrier) Fail(now time.Time, err error) {
 	c.Locked(func(time.Time) {
+		c.finishPre(now) // its verdict on the agent comes first
 		e := fault.From(err)
 		said, wasEnded := link.EndedWith(err)
 		switch {
