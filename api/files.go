@@ -92,14 +92,15 @@ func (s *service) Get(in *ssmdv1.GetRequest, stream ssmdv1.SsmdService_GetServer
 	if err != nil {
 		return err
 	}
+	callOf(ctx).RecordDigest(result.Digest)
 	callOf(ctx).FreeSlot()
 	return out.Send(&ssmdv1.GetResponse{Message: &ssmdv1.GetResponse_Result{Result: toResult(result)}})
 }
 
 func (s *service) Put(stream ssmdv1.SsmdService_PutServer) error {
 	ctx := stream.Context()
-	first, err := stream.Recv()
-	if err != nil && !errors.Is(err, io.EOF) {
+	first, err := receiveFirst(stream.Recv)
+	if err != nil {
 		return err
 	}
 	header := first.GetHeader()
@@ -135,6 +136,7 @@ func (s *service) Put(stream ssmdv1.SsmdService_PutServer) error {
 	if err != nil {
 		return err
 	}
+	callOf(ctx).RecordDigest(result.Digest)
 	callOf(ctx).FreeSlot()
 	return out.Send(&ssmdv1.PutResponse{Message: &ssmdv1.PutResponse_Result{Result: toResult(result)}})
 }

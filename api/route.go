@@ -18,7 +18,7 @@ var runners = map[ssmdv1.Runner]session.Runner{
 	ssmdv1.Runner_RUNNER_SH:          session.RunnerSh,
 }
 
-var routedMethods = []string{"Exec", "Run", "Put", "Get", "Stat", "Diagnose", "Dial", "Listen"}
+var routedMethods = []string{"Exec", "Run", "Put", "Get", "Stat", "Diagnose", "Dial", "Listen", "Terminal"}
 
 func (s *service) ResolveTarget(ctx context.Context, in *ssmdv1.ResolveTargetRequest) (*ssmdv1.ResolveTargetResponse, error) {
 	if !slices.Contains(routedMethods, in.GetMethod()) {
@@ -39,7 +39,7 @@ func fromRoute(in *ssmdv1.Route) (broker.Route, error) {
 	}
 	return broker.Route{
 		Target: in.GetTarget(), Identity: fromIdentity(in.GetIdentity()), Document: in.GetDocument(), Reason: in.GetReason(),
-		Runner: runner, ConnectTimeout: in.GetConnectTimeout().AsDuration(), Wait: in.GetWait().AsDuration(),
+		Label: in.GetLabel(), Runner: runner, ConnectTimeout: in.GetConnectTimeout().AsDuration(), Wait: in.GetWait().AsDuration(),
 	}, nil
 }
 

@@ -26,6 +26,7 @@ func start(ctx context.Context, in *ssmdv1.ExecStart) (*session.Process, error) 
 	}
 	if in.GetTerminal() != nil {
 		command.Terminal = new(toSize(in.GetTerminal()))
+		command.TerminalModes = in.GetTerminalModes()
 	}
 	route, err := fromRoute(in.GetRoute())
 	if err != nil {

@@ -20,7 +20,7 @@ import (
 
 var (
 	roundTrips = flag.String("rtt", "2ms,30ms,100ms", "the round trips to measure at")
-	only       = flag.String("only", "latency,playbook,transfer,tunnel,fleet,queue,memory,stalled,windows", "the sections to run")
+	only       = flag.String("only", "latency,playbook,transfer,tunnel,proxy,fleet,queue,memory,stalled,windows", "the sections to run")
 	rounds     = flag.Int("rounds", 3, "samples of work that takes seconds")
 	slowRounds = flag.Int("slow-rounds", 1, "samples of the slowest work: aws_ssm, plain ssh, and large transfers")
 	matching   = flag.String("connections", "", "run the playbook only over ssmd and the connections whose names match this pattern")
@@ -29,7 +29,7 @@ var (
 
 	realAgent = os.Getenv("SSMD_TEST_AGENT")
 	sections  = map[string]func(time.Duration){
-		"latency": latency, "playbook": playbooks, "transfer": transfers, "tunnel": tunnels, "fleet": fleet, "queue": queue,
+		"latency": latency, "playbook": playbooks, "transfer": transfers, "tunnel": tunnels, "proxy": proxy, "fleet": fleet, "queue": queue,
 		"memory": memory, "stalled": stalledReaders, "windows": windows,
 	}
 )

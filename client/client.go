@@ -156,6 +156,8 @@ type Route struct {
 	Document                 string
 	// Reason is recorded by AWS with the session.
 	Reason string
+	// Label is a line for the daemon's audit record, such as a task's name.
+	Label  string
 	Runner ssmdv1.Runner
 	// ConnectTimeout bounds the wait for a ready session; a minute if zero.
 	ConnectTimeout time.Duration
@@ -170,6 +172,6 @@ func (c *Client) identity(r Route) *ssmdv1.Identity {
 func (c *Client) route(r Route) *ssmdv1.Route {
 	return &ssmdv1.Route{
 		Target: validText(r.Target), Identity: c.identity(r), Document: validText(r.Document), Reason: validText(r.Reason), Runner: r.Runner,
-		ConnectTimeout: durationpb.New(r.ConnectTimeout), Wait: durationpb.New(r.Wait),
+		ConnectTimeout: durationpb.New(r.ConnectTimeout), Wait: durationpb.New(r.Wait), Label: validText(r.Label),
 	}
 }

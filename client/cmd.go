@@ -40,6 +40,8 @@ type Cmd struct {
 	Grace time.Duration
 	// Terminal, if set, gives the command a terminal, whose output all goes to Stdout.
 	Terminal *Size
+	// TerminalModes are words for stty, such as "-echo", or "erase" and "^H".
+	TerminalModes []string
 	// SideTerminal gives the command a /dev/tty that nobody reads, for sudo's
 	// requiretty. Its streams stay exact.
 	SideTerminal bool
@@ -103,7 +105,7 @@ func (c *Cmd) startMessage() *ssmdv1.ExecRequest {
 		NoStdin: c.Stdin == nil, ReportStdin: true, OutputWindow: outputWindow,
 	}
 	if c.Terminal != nil {
-		start.Terminal = c.Terminal.proto()
+		start.Terminal, start.TerminalModes = c.Terminal.proto(), c.TerminalModes
 	}
 	return &ssmdv1.ExecRequest{Message: &ssmdv1.ExecRequest_Start{Start: start}}
 }

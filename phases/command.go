@@ -26,6 +26,8 @@ type Command struct {
 	// Terminal, if set, gives the command a terminal of that size, whose
 	// output all arrives as stdout.
 	Terminal *Size
+	// TerminalModes are words for stty, such as "-echo", or "erase" and "^H".
+	TerminalModes []string
 	// SideTerminal gives the command a /dev/tty that nobody reads, beside exact
 	// streams. It satisfies sudo's requiretty.
 	SideTerminal bool
@@ -46,6 +48,7 @@ var ErrTooLarge = errors.New("the command is too large")
 
 var (
 	envName  = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
+	sttyWord = regexp.MustCompile(`^(-?[a-z0-9]{2,10}|\^[@-_?])$`)
 	userName = regexp.MustCompile(`^[A-Za-z0-9_#][A-Za-z0-9_.@$\\-]*$`)
 )
 
@@ -56,6 +59,13 @@ const loginShell = `_s=$(getent passwd "$(id -u)" 2>/dev/null); _s=${_s##*:}; ca
 func (c Command) forUnix() string {
 	// All on the command's first line, so that the shell's line numbers stay true.
 	var script strings.Builder
+	if c.Terminal != nil && len(c.TerminalModes) > 0 {
+		script.WriteString("stty")
+		for _, word := range c.TerminalModes {
+			script.WriteString(" " + Quote(word))
+		}
+		script.WriteString(" 2>/dev/null; ")
+	}
 	if c.Dir != "" {
 		fmt.Fprintf(&script, "cd %s || exit 126; ", quotePath(c.Dir))
 	} else if c.Login {
@@ -104,8 +114,13 @@ func (c Command) Validate() error {
 			return fmt.Errorf("the environment variable %.40q is not of the form NAME=value", name)
 		}
 	}
+	for _, word := range c.TerminalModes {
+		if !sttyWord.MatchString(word) {
+			return fmt.Errorf("%.40q is not a terminal mode", word)
+		}
+	}
 	size := 0
-	for _, text := range slices.Concat([]string{c.Line, c.PowerShell, c.Dir, c.User}, c.Argv, c.Env) {
+	for _, text := range slices.Concat([]string{c.Line, c.PowerShell, c.Dir, c.User}, c.Argv, c.Env, c.TerminalModes) {
 		if strings.IndexByte(text, 0) >= 0 {
 			return errors.New("the command contains a NUL byte")
 		}

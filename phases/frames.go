@@ -24,6 +24,7 @@ const (
 	cmdCut           = 'M'
 	cmdHangUp        = 'H'
 	cmdDone          = 'D'
+	cmdNote          = 'V'
 	cmdPing          = 'P'
 	cmdEcho          = 'Y'
 	cmdUseDense      = 'U'
@@ -44,6 +45,7 @@ const (
 	msgStdinAck  = 'A'
 	msgStatus    = 'S'
 	msgPong      = 'P'
+	msgNote      = 'V'
 	msgEcho      = 'Y'
 	msgFault     = 'Z'
 	msgEnded     = 'Q'
@@ -52,7 +54,7 @@ const (
 // endOfBody is a canonical terminal's end-of-file key.
 const endOfBody = 0x04
 
-// appendFrame adds a frame without a body. No argument may be a user's text.
+// appendFrame adds a frame without a body. No argument may be a user's text, but for a note's printable ASCII.
 func appendFrame(dst []byte, kind byte, op int, args ...any) []byte {
 	dst = fmt.Appendf(dst, "#%c %d", kind, op)
 	for _, arg := range args {

@@ -188,6 +188,8 @@ func (m *Machine) onMessage(now time.Time, msg message) error {
 	case msgPong:
 		m.live.onPong(msg.op)
 		return nil
+	case msgNote:
+		return nil
 	case msgEcho:
 		return m.onEcho(msg)
 	case msgEnded:

@@ -16,8 +16,7 @@ import (
 type kind struct {
 	name  string
 	build func(carrier.Config) carrier.Carrier
-	// port marks a carrier of Port sessions.
-	port bool
+	class scheduler.Class
 	// connection marks a request that does not count among a session's operations.
 	connection bool
 }
@@ -70,7 +69,7 @@ func (p *Pool) newWaiter(o *order) *scheduler.Waiter {
 	request := o.request
 	scope := request.Identity.connector.Scope()
 	w := &scheduler.Waiter{
-		Node: scheduler.NodeKey{Region: scope.Region, Endpoint: scope.Endpoint, Target: request.Target, Ports: o.kind.port},
+		Node: scheduler.NodeKey{Region: scope.Region, Endpoint: scope.Endpoint, Target: request.Target, Class: o.kind.class},
 		Key: scheduler.Key{
 			Caller: request.Caller, Identity: request.Identity.config.Key,
 			Document: request.Document, Parameters: url.Values(request.Parameters).Encode(), Reason: request.Reason, Kind: o.kind.name,

@@ -23,8 +23,10 @@ type Info struct {
 	OS, User                 string
 	AgentVersion             string // known only if the session is encrypted
 	Encrypted, Dense, Reused bool
-	Retiring                 bool
-	Age, RoundTrip           time.Duration
+	// Plain marks a Terminal's.
+	Plain          bool
+	Retiring       bool
+	Age, RoundTrip time.Duration
 	// Load is the number of running operations, of at most Capacity.
 	Load, Capacity int
 	Steps          []Step
@@ -41,7 +43,7 @@ func (m *member) describe(c carrier.Info) Info {
 		Identity: identity.Label, Region: identity.AWS.Region, Age: time.Since(m.created),
 		ID: c.Link.SessionID, AgentVersion: c.Link.AgentVersion, Encrypted: c.Link.Encrypted, RoundTrip: c.Link.RoundTrip,
 		Phase: c.Phase, State: c.State, Runner: Runner(c.Runner), OS: c.OS, User: c.User,
-		Dense: c.Dense, Reused: c.Reused, Load: c.Load, Capacity: c.Capacity, Steps: c.Steps,
+		Dense: c.Dense, Reused: c.Reused, Plain: c.Plain, Load: c.Load, Capacity: c.Capacity, Steps: c.Steps,
 	}
 	if port := c.Link.Port; port.Number != "" {
 		info.Destination = net.JoinHostPort(cmp.Or(port.Host, "localhost"), port.Number)

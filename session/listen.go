@@ -84,7 +84,7 @@ func (l *Listener) bind() (bound binding, err error) {
 	err = l.pool.withTunnel(l.ctx, &request, l.tunnel, func(m *member, lease *scheduler.Lease, socket phases.Socket) (err error) {
 		socket.Role = phases.SocketListen
 		bound.member = m
-		bound.Conn, err = l.pool.openSocket(l.ctx, lease, socket)
+		bound.Conn, err = l.pool.openSocket(l.ctx, lease, socket, request.Note)
 		if err == nil {
 			_, _, err = bound.Connected()
 		}

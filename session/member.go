@@ -40,7 +40,7 @@ func (p *Pool) newMember(place *scheduler.Session, o *order) *member {
 	m.link = p.links.New(link.Spec{
 		Connector: m.request.Identity.connector,
 		Request:   connector.Request{Target: target, Document: m.request.Document, Reason: m.request.Reason, Parameters: m.request.Parameters},
-		Port:      o.kind.port,
+		Port:      o.kind.class == scheduler.Ports,
 		Starting:  m.starting,
 		OnStart:   m.record,
 	})

@@ -64,6 +64,8 @@ type Request struct {
 	Fresh bool
 	// Rehearsal keeps a Fresh session after its command, for Process.Rehearse.
 	Rehearsal bool
+	// Note, if set, is printed by the runner first, for AWS's session log.
+	Note string
 	// OnSession is called before the command is sent to a session; an error stops that.
 	OnSession func(Info) error
 }

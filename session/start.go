@@ -33,7 +33,7 @@ func (p *Pool) start(ctx context.Context, request *Request, command Command) (*P
 		process.member = m
 		process.release = func() { p.release(lease) }
 		options := runner.Options{
-			Timeout: request.Timeout, NoStdin: request.NoStdin, Bulk: request.Bulk,
+			Timeout: request.Timeout, NoStdin: request.NoStdin, Bulk: request.Bulk, Note: request.Note,
 			Dense:    (request.Dense || request.Bulk) && !lease.NoDense,
 			OnFinish: process.release,
 		}

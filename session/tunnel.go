@@ -61,7 +61,7 @@ func (p *Pool) Dial(ctx context.Context, request Request, tunnel Tunnel) (*Conn,
 		conn.session = m.info()
 		if !tunnel.ViaPort {
 			socket.Role = phases.SocketDial
-			conn.Conn, err = p.openSocket(ctx, lease, socket)
+			conn.Conn, err = p.openSocket(ctx, lease, socket, request.Note)
 			return err
 		}
 		stream, err := m.carrier.(*port.Carrier).Dial(ctx, func() { p.release(lease) })
@@ -96,7 +96,7 @@ func (p *Pool) Prepare(ctx context.Context, request Request, tunnel Tunnel) (inf
 			p.release(lease)
 			return nil
 		}
-		check, err := p.openSocket(ctx, lease, phases.Socket{Role: phases.SocketCheck})
+		check, err := p.openSocket(ctx, lease, phases.Socket{Role: phases.SocketCheck}, "")
 		if err != nil {
 			return err
 		}
@@ -115,8 +115,8 @@ func harmless(err error) error {
 	return e
 }
 
-func (p *Pool) openSocket(ctx context.Context, lease *scheduler.Lease, socket phases.Socket) (runner.Conn, error) {
-	options := runner.Options{Dense: !lease.NoDense, OnFinish: func() { p.release(lease) }}
+func (p *Pool) openSocket(ctx context.Context, lease *scheduler.Lease, socket phases.Socket, note string) (runner.Conn, error) {
+	options := runner.Options{Note: note, Dense: !lease.NoDense, OnFinish: func() { p.release(lease) }}
 	return memberOf(lease.Session).carrier.(*runner.Carrier).Open(ctx, socket, options)
 }
 
@@ -147,7 +147,10 @@ func (p *Pool) withTunnel(ctx context.Context, request *Request, tunnel Tunnel, 
 	return nil
 }
 
-var portKind = kind{name: "port", port: true, build: func(config carrier.Config) carrier.Carrier { return port.New(config) }}
+var portKind = kind{
+	name: "port", class: scheduler.Ports,
+	build: func(config carrier.Config) carrier.Carrier { return port.New(config) },
+}
 
 func (t Tunnel) parse(document string) (endpoint.Endpoint, error) {
 	if t.Address == "" && (document != "" || !t.ViaPort) {

@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -14,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ssmd/ssmd/client"
+	"github.com/ssmd/ssmd/internal/front/sftp"
 	ssmdv1 "github.com/ssmd/ssmd/proto/ssmd/v1"
 )
 
@@ -27,7 +29,8 @@ type execOptions struct {
 	noStdin, terminal bool
 	sideTerminal      bool
 	dense             bool
-	likeSSH           bool
+	likeSSH, sftp     bool
+	escape            byte
 	resultFD          int
 }
 
@@ -131,6 +134,9 @@ func (o *execOptions) command(ctx context.Context, c *client.Client, target stri
 	cmd.Login = o.likeSSH
 	cmd.Dense = o.dense
 	cmd.Grace = o.grace
+	if o.sftp {
+		sftp.Prepare(cmd)
+	}
 	return cmd
 }
 
@@ -143,6 +149,8 @@ func (o *execOptions) runOnNode(output *capturedOutput) (execResult, error) {
 	// It is left open: the process ends next, and closing would only delay that.
 	var running atomic.Pointer[client.Cmd]
 	ctx := interruptible(func() bool { return !o.likeSSH && running.Load() != nil && running.Load().Signal("INT") == nil })
+	ctx, end := context.WithCancelCause(ctx)
+	defer end(nil)
 
 	cmd := o.command(ctx, c, o.route.Target)
 	if !o.noStdin {
@@ -151,26 +159,48 @@ func (o *execOptions) runOnNode(output *capturedOutput) (execResult, error) {
 	if o.terminal {
 		askForTerminal(cmd)
 	}
+	var seat *seat
+	if o.terminal && !o.noStdin {
+		seat = newSeat(o.escape, end)
+		cmd.Stdin = seat.keys
+	}
 	running.Store(cmd)
 	err = cmd.Start()
+	if err == nil && o.sftp {
+		err = sftp.Check(cmd)
+	}
 	if err == nil {
 		warnOfSession(os.Stderr, cmd.Session())
 		if o.verbose {
 			describeSession(os.Stderr, cmd.Session(), time.Since(began))
 		}
-		restore := attachTerminal(cmd)
-		cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr // only now, so that no output comes before the terminal is raw
-		if o.json {
-			cmd.Stdout, cmd.Stderr = &output.stdout, &output.stderr
-		}
-		err = cmd.Wait()
-		restore()
+		err = o.await(cmd, seat, output)
+	}
+	if errors.Is(err, errLeft) {
+		err = errLeft
 	}
 	result := newExecResult(o.route.Target, cmd.Session(), began, err)
 	if o.verbose && result.Status != nil {
 		say(os.Stderr, "status %d after %v", *result.Status, time.Since(began).Round(time.Millisecond))
 	}
 	return result, err
+}
+
+// await sets the writers only now, so that no output comes before the terminal is raw. seat may be nil.
+func (o *execOptions) await(cmd *client.Cmd, seat *seat, output *capturedOutput) (err error) {
+	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
+	if seat != nil {
+		seat.attach(cmd.Resize)
+		cmd.Stdout = seat.screen
+		defer func() {
+			_, cutOff := errors.AsType[*client.Error](err)
+			seat.restore(cutOff)
+		}()
+	}
+	if o.json {
+		cmd.Stdout, cmd.Stderr = &output.stdout, &output.stderr
+	}
+	return cmd.Wait()
 }
 
 // warnOfSession speaks only to a session's first command.

@@ -45,6 +45,7 @@ func (c *common) addIdentityFlags(flags *pflag.FlagSet) {
 func (c *common) addRouteFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&c.route.Document, "document", "", "start sessions with this session document")
 	flags.StringVar(&c.route.Reason, "reason", "", "give AWS this reason for the session")
+	flags.StringVar(&c.route.Label, "label", "", "put this `text` in the daemon's audit record")
 	flags.Var((*runnerFlag)(&c.route.Runner), "runner", "what serves the session on the node: auto, python or sh")
 	flags.Var((*durationFlag)(&c.route.ConnectTimeout), "connect-timeout", "give up if no session is ready in this time (default 60s)")
 	flags.Var((*durationFlag)(&c.route.Wait), "wait", "keep trying for this long if the node is not connected")

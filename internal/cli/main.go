@@ -32,9 +32,11 @@ func Main(args []string) int {
 	}
 	root.SetFlagErrorFunc(usageError)
 	root.AddCommand(
-		execCommand(), putCommand(), getCommand(), forwardCommand(), sshCommand(), statusCommand(), closeCommand(), stopCommand(), doctorCommand(), conformanceCommand(), targetsCommand(),
+		execCommand(), shellCommand(), putCommand(), getCommand(), forwardCommand(), sshConfigCommand(), proxyCommand(), sshCommand(),
+		targetsCommand(), statusCommand(), closeCommand(), stopCommand(), doctorCommand(), conformanceCommand(),
 		serveCommand(), sandboxCommand(), shimCommand(), versionCommand(),
 	)
+	addCompletion(root)
 	root.SetArgs(args[1:])
 	if filepath.Base(args[0]) == "ssmd-ssh" {
 		root.SetArgs(append([]string{"ssh"}, args[1:]...))

@@ -12,13 +12,9 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/ssmd/ssmd/client"
+	"github.com/ssmd/ssmd/internal/nodeid"
 	"github.com/ssmd/ssmd/internal/version"
 )
-
-// sftpServer tries the places where distributions keep it.
-const sftpServer = `exec sh -c 'for p in /usr/lib/openssh /usr/libexec/openssh /usr/lib/ssh /usr/libexec/ssh /usr/libexec; do ` +
-	`[ -x $p/sftp-server ] && exec $p/sftp-server; done; ` +
-	`echo "ssmd: the node has no sftp-server; use scp -O, or ssmd put and get" >&2; exit 127'`
 
 func sshCommand() *cobra.Command {
 	o := execOptions{likeSSH: true}
@@ -30,7 +26,7 @@ func sshCommand() *cobra.Command {
 			"user@ and -l go through sudo. With no command, or -t, there is a terminal.\n" +
 			"A link named ssmd-ssh does the same. The flags below also work as -o ssmd.NAME=VALUE.",
 		Example:            "  rsync -a -e 'ssmd ssh' site/ i-0123456789abcdef0:site/\n  GIT_SSH_COMMAND='ssmd ssh' git clone i-0123456789abcdef0:repo.git",
-		DisableFlagParsing: true, DisableFlagsInUseLine: true,
+		DisableFlagParsing: true, DisableFlagsInUseLine: true, ValidArgsFunction: completeSSH,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			line := sshLine{own: cmd.Flags(), options: map[string]string{}, tunnels: &tunnels}
 			if err := line.parse(args); errors.Is(err, pflag.ErrHelp) {
@@ -71,7 +67,11 @@ func (o *execOptions) runSSH(line sshLine) error {
 	case line.options["sessiontype"] == "subsystem" && o.words[0] != "sftp":
 		return fmt.Errorf("the subsystem %q is not supported; sftp is", o.words[0])
 	case line.options["sessiontype"] == "subsystem":
-		o.words[0] = sftpServer
+		o.sftp = true
+	}
+	var err error
+	if o.escape, err = parseEscape(cmp.Or(line.options["escapechar"], "~")); err != nil {
+		return err
 	}
 	switch wanted := strings.ToLower(cmp.Or(line.options["requesttty"], "auto")); wanted {
 	case "force":
@@ -80,6 +80,19 @@ func (o *execOptions) runSSH(line sshLine) error {
 		o.terminal = isTerminal(os.Stdin) && !o.noStdin && (wanted != "auto" || o.words[0] == "")
 	}
 	return o.runWithTunnels(line)
+}
+
+// parseEscape returns zero for none.
+func parseEscape(text string) (byte, error) {
+	switch {
+	case text == "none":
+		return 0, nil
+	case len(text) == 1:
+		return text[0], nil
+	case len(text) == 2 && text[0] == '^':
+		return text[1] & 0x1f, nil
+	}
+	return 0, fmt.Errorf("the escape %q is not one character, ^ and a letter, or none", text)
 }
 
 func (o *execOptions) runWithTunnels(line sshLine) error {
@@ -111,7 +124,7 @@ func (o *execOptions) control(command string) error {
 		}
 		list, err := c.Sessions(ctx)
 		for _, s := range list.GetSessions() {
-			found = found || s.GetTarget() == o.route.Target || strings.HasPrefix(o.route.Target, "name:")
+			found = found || s.GetTarget() == o.route.Target || nodeid.IsName(o.route.Target)
 		}
 		return err
 	})

@@ -166,6 +166,8 @@ func (l *sshLine) takeValue(letter rune, value string) error {
 	switch letter {
 	case 'l':
 		l.set("user", value)
+	case 'e':
+		l.set("escapechar", value)
 	case 'L', 'R', 'D', 'W':
 		if err := l.tunnels.add(letter, value); err != nil {
 			return fmt.Errorf("-%c %s: %w", letter, value, err)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"strings"
 	"text/tabwriter"
@@ -58,6 +59,7 @@ type sessionRow struct {
 	Region       string  `json:"region"`
 	Document     string  `json:"document,omitempty"`
 	Destination  string  `json:"destination,omitempty"`
+	Plain        bool    `json:"plain,omitempty"`
 	Phase        string  `json:"phase"`
 	State        string  `json:"state"`
 	Runner       string  `json:"runner"`
@@ -92,7 +94,8 @@ func statusCommand() *cobra.Command {
 				for _, s := range list.GetSessions() {
 					sessions = append(sessions, sessionRow{
 						Target: s.GetTarget(), ID: s.GetId(), Caller: s.GetCaller(), Identity: s.GetIdentity(), Region: s.GetRegion(),
-						Document: s.GetDocument(), Destination: s.GetDestination(), Phase: s.GetPhase(), State: s.GetState(), Runner: runnerName(s.GetRunner()),
+						Document: s.GetDocument(), Destination: s.GetDestination(), Plain: s.GetPlain(),
+						Phase: s.GetPhase(), State: s.GetState(), Runner: runnerName(s.GetRunner()),
 						OS: s.GetOs(), User: s.GetUser(), AgentVersion: s.GetAgentVersion(), Encrypted: s.GetEncrypted(),
 						AgeSeconds: s.GetAge().AsDuration().Round(time.Millisecond).Seconds(),
 						Load:       s.GetLoad(), Capacity: s.GetCapacity(), Retiring: s.GetRetiring(), DaemonPID: list.GetPid(),
@@ -127,7 +130,9 @@ func printSessions(sessions []sessionRow) error {
 		if s.Encrypted {
 			kms = "yes"
 		}
-		if s.Destination != "" {
+		if s.Plain {
+			s.Runner = "plain"
+		} else if s.Destination != "" {
 			s.Runner = "port " + s.Destination
 		}
 		age := time.Duration(s.AgeSeconds) * time.Second
@@ -136,8 +141,10 @@ func printSessions(sessions []sessionRow) error {
 	return printTable(rows)
 }
 
-func printTable(rows [][]string) error {
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+func printTable(rows [][]string) error { return writeTable(os.Stdout, rows) }
+
+func writeTable(w io.Writer, rows [][]string) error {
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	for _, row := range rows {
 		for i, cell := range row {
 			row[i] = cmp.Or(strings.ReplaceAll(phases.Printable(cell), "\n", " "), "-")

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"os"
 	"slices"
 
@@ -10,6 +11,17 @@ import (
 	"github.com/ssmd/ssmd/client"
 	ssmdv1 "github.com/ssmd/ssmd/proto/ssmd/v1"
 )
+
+func byName(a, b *ssmdv1.Target) int {
+	return cmp.Or(cmp.Compare(a.GetName(), b.GetName()), cmp.Compare(a.GetId(), b.GetId()))
+}
+
+func onlineTargets(ctx context.Context, c *client.Client, route client.Route) ([]*ssmdv1.Target, error) {
+	targets, err := c.Targets(ctx, route, client.TargetQuery{})
+	targets = slices.DeleteFunc(targets, func(t *ssmdv1.Target) bool { return t.GetStatus() != "Online" })
+	slices.SortFunc(targets, byName)
+	return targets, err
+}
 
 func targetsCommand() *cobra.Command {
 	var o common
@@ -27,9 +39,7 @@ func targetsCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			slices.SortFunc(targets, func(a, b *ssmdv1.Target) int {
-				return cmp.Or(cmp.Compare(a.GetName(), b.GetName()), cmp.Compare(a.GetId(), b.GetId()))
-			})
+			slices.SortFunc(targets, byName)
 			rows := [][]string{{"ID", "NAME", "PLATFORM", "AGENT", "STATUS"}}
 			objects := []map[string]string{}
 			for _, t := range targets {

@@ -2,8 +2,6 @@ package cli
 
 import (
 	"os"
-	"os/signal"
-	"syscall"
 
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
@@ -26,28 +24,6 @@ func askForTerminal(cmd *client.Cmd) {
 	cmd.Terminal = new(terminalSize())
 	if kind := os.Getenv("TERM"); kind != "" {
 		cmd.Env = append([]string{"TERM=" + kind}, cmd.Env...)
-	}
-}
-
-// attachTerminal passes keys and size changes to a command that has a terminal.
-func attachTerminal(cmd *client.Cmd) (restore func()) {
-	if cmd.Terminal == nil || cmd.Stdin == nil || !isTerminal(os.Stdin) {
-		return func() {}
-	}
-	before, err := term.MakeRaw(int(os.Stdin.Fd()))
-	resized := notify(syscall.SIGWINCH)
-	_ = cmd.Resize(terminalSize()) // it may have changed while connecting
-	go func() {
-		for range resized {
-			_ = cmd.Resize(terminalSize()) // fails only once the command has ended
-		}
-	}()
-	return func() {
-		signal.Stop(resized)
-		close(resized)
-		if err == nil {
-			_ = term.Restore(int(os.Stdin.Fd()), before)
-		}
 	}
 }
 

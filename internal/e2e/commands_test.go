@@ -199,8 +199,10 @@ func TestUserRunsThroughSudo(t *testing.T) {
 	})
 }
 
-func runs(box *sandbox.Sandbox, command string) bool {
-	for _, line := range box.Processes(testbed.Node) {
+func runs(box *sandbox.Sandbox, command string) bool { return runsOn(box, testbed.Node, command) }
+
+func runsOn(box *sandbox.Sandbox, node, command string) bool {
+	for _, line := range box.Processes(node) {
 		if line == command {
 			return true
 		}

@@ -297,7 +297,7 @@ func TestReplicasBehindHAProxy(t *testing.T) {
 	servers := ""
 	for i := range 3 {
 		d := m.serve(fmt.Sprint("d", i), "pool: {quota_share: 100}\ncallers: [{name: c, token_sha256: "+hashed("t")+
-			`, allow: [{methods: ["*", Dial, Listen], nodes: "*", destinations: "*:*", listeners: "*:*"}]}]`)
+			`, allow: [{methods: ["*", Dial, Listen, Terminal], nodes: "*", destinations: "*:*", listeners: "*:*"}]}]`)
 		daemons = append(daemons, d)
 		servers += fmt.Sprintf("  server d%d %s port %s\n", i, d.addr, d.http[strings.LastIndex(d.http, ":")+1:])
 	}
@@ -337,6 +337,8 @@ func TestReplicasBehindHAProxy(t *testing.T) {
 	reap()
 	eventually(t, "a killed caller's command ends", func() bool { return !sleeps() })
 	m.Expect(`printf 'name:n2.sandbox.internal\nn2\n' | ssmd exec --runner sh --targets - echo once | wc -l`, "1\n")
+
+	contains(t, m.Run("echo 'echo $((6 * 7))' | ssmd shell n4"), "42")
 
 	dialer := c.Dialer(client.Route{Target: "n3"})
 	remote, err := dialer.Listen(t.Context(), "tcp", "127.0.0.1:0")

@@ -59,23 +59,12 @@ func TestProgramsThatExpectSSH(t *testing.T) {
 
 func TestInteractiveShellInTmux(t *testing.T) {
 	t.Parallel()
-	testbed.Need(t, "tmux")
 	testbed.Need(t, "python3")
 	u := testbed.NewUser(t, testbed.Options{})
-	const tmux = "tmux -S tmux.sock -f /dev/null "
-	u.Run(tmux + `new-session -d -x 90 -y 30 'stty -g >before; ssmd ssh node; echo "status $?"; stty -g | cmp - before && echo restored; cat'`)
-	defer u.Run(tmux + "kill-server")
-	shows := func(keys, text string) {
-		t.Helper()
-		u.Run(tmux + "send-keys " + keys)
-		eventually(t, "the screen shows "+text, func() bool { return strings.Contains(u.Run(tmux+"capture-pane -p"), text) })
-	}
-	shows("'stty size' Enter", "30 90")
-	u.Run(tmux + "resize-window -x 120 -y 40")
-	shows(`'until [ "$(stty size)" != "30 90" ]; do sleep 0.1; done; stty size' Enter`, "40 120")
-	shows("'sleep 658' Enter", "sleep 658")
+	w := openWindow(t, u, "ssmd ssh node")
+	w.shows("'sleep 658' Enter", "sleep 658")
 	eventually(t, "it sleeps", func() bool { return runs(u.Sandbox, "sleep 658") })
-	shows("C-c", "^C")
-	shows("'echo interrupted $?; exit 3' Enter", "status 3\nrestored")
-	contains(t, u.Run(tmux+"capture-pane -p"), "interrupted 130")
+	w.shows("C-c", "^C")
+	w.shows("'echo interrupted $?; exit 3' Enter", "status 3\nrestored")
+	w.shows("", "interrupted 130")
 }

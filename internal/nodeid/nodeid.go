@@ -10,14 +10,23 @@ import (
 // NamePrefix marks a target that is a name and not an id.
 const NamePrefix = "name:"
 
+// NameSuffix does the same, for programs that misread a colon.
+const NameSuffix = ".ssmd"
+
 var shapes = sync.OnceValues(func() (id, arn *regexp.Regexp) {
 	return regexp.MustCompile(`^(?i)m?i-[0-9a-f]{8,17}$`),
 		regexp.MustCompile(`^(?i)arn:[a-z-]+:(?:ec2:([a-z0-9-]*):\d*:instance|ssm:([a-z0-9-]*):\d*:managed-instance)/([^/]+)$`)
 })
 
 // Parse returns the id as AWS spells it, and the region if target is an ARN.
-// Any other target, such as a name, comes back as it is.
+// NAME.ssmd comes back with NamePrefix, and any other target as it is.
 func Parse(target string) (id, region string) {
+	if name, ok := strings.CutSuffix(target, NameSuffix); ok && !strings.HasPrefix(target, NamePrefix) {
+		if idShape, _ := shapes(); !idShape.MatchString(name) {
+			return NamePrefix + name, ""
+		}
+		target = name
+	}
 	if target == strings.ToLower(target) && !strings.HasPrefix(target, "arn:") { // spares most calls the patterns
 		return target, ""
 	}
@@ -29,6 +38,12 @@ func Parse(target string) (id, region string) {
 		target = strings.ToLower(target)
 	}
 	return target, region
+}
+
+// IsName reports whether a target must be looked up.
+func IsName(target string) bool {
+	id, _ := Parse(target)
+	return strings.HasPrefix(id, NamePrefix)
 }
 
 // Resembles reports whether a word starts as AWS's ids do.

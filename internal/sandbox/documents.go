@@ -15,6 +15,7 @@ import (
 // Documents that every sandbox knows.
 const (
 	ShellDocument      = "SSM-SessionManagerRunShell"
+	CommandDocument    = "AWS-StartInteractiveCommand"
 	SSHDocument        = "AWS-StartSSHSession"
 	NodePortDocument   = "AWS-StartPortForwardingSession"
 	RemoteHostDocument = "AWS-StartPortForwardingSessionToRemoteHost"
@@ -41,13 +42,22 @@ var awsPortDocuments = map[string]PortDocument{
 type document struct {
 	name string
 	port *agent.Port // nil for a shell
+	// command, if set, takes the shell's place.
+	command string
 }
 
 func (s *Sandbox) findDocument(name string, parameters map[string][]string) (document, *apiError) {
 	found := document{name: cmp.Or(name, ShellDocument)}
+	if name == CommandDocument && len(parameters) == 1 && len(parameters["command"]) == 1 {
+		found.command = parameters["command"][0]
+		return found, nil
+	}
 	definition, isPort := awsPortDocuments[name]
 	if !isPort {
 		definition, isPort = s.config.PortDocuments[name]
+	}
+	if name == CommandDocument {
+		return found, &apiError{"InvalidParameters", "The document takes one value of the parameter \"command\"."}
 	}
 	if !isPort && found.name != ShellDocument && !slices.Contains(s.config.Documents, name) {
 		return found, &apiError{"InvalidDocument", "Document with name " + name + " does not exist."}

@@ -163,7 +163,7 @@ func linkPrograms(bin, path string, without []string) {
 	}
 }
 
-func (n *node) openTerminal() (agent.Terminal, error) {
+func (n *node) openTerminal(command string) (agent.Terminal, error) {
 	if n.OpenTerminal != nil {
 		return n.OpenTerminal()
 	}
@@ -174,9 +174,13 @@ func (n *node) openTerminal() (agent.Terminal, error) {
 	if n.Windows {
 		return n.openConsole(env)
 	}
-	shell := exec.Command("/usr/bin/env", "sh")
+	argv := []string{"sh"}
+	if command != "" {
+		argv = append(argv, "-c", command)
+	}
+	shell := exec.Command("/usr/bin/env", argv...)
 	if n.machine != nil {
-		shell = n.machine.commandAs(sessionUser, "sh")
+		shell = n.machine.commandAs(sessionUser, argv...)
 	}
 	shell.Env, shell.Dir = env, "/"
 	return agent.StartPty(shell)
@@ -201,10 +205,14 @@ func (n *node) startSession(r *relay) agentEnd {
 	config := agent.Config{
 		Version: n.version, SessionID: r.id, NodeID: n.ID, KeyID: n.keyID(), Profile: n.Profile,
 		TerminalDelay: cmp.Or(n.TerminalDelay, 35*time.Millisecond), FirstReadDelay: firstRead,
-		OpenTerminal: n.openTerminal, Decrypt: s.decrypt, Send: r.fromAgent, OnEnd: r.end,
+		OpenTerminal: func() (agent.Terminal, error) { return n.openTerminal(r.document.command) },
+		Decrypt:      s.decrypt, Send: r.fromAgent, OnEnd: r.end,
 		OnInputDiscarded:   func() { s.count(&s.counts.Discarded, 1) },
 		OnOutputFrozen:     func() { s.count(&s.counts.Frozen, 1) },
 		TranslateInputLine: n.Windows,
+	}
+	if r.document.command != "" {
+		config.Profile = ""
 	}
 	if r.document.port != nil {
 		config.Port = r.document.port

@@ -189,6 +189,10 @@ func (a *realAgent) startSession(r *relay) agentEnd {
 		"schemaVersion": "1.0", "sessionType": "Standard_Stream",
 		"inputs": object{"kmsKeyId": r.node.keyID(), "shellProfile": object{"linux": r.node.Profile}},
 	}
+	if command := r.document.command; command != "" {
+		document["sessionType"] = "InteractiveCommands"
+		document["properties"] = object{"linux": object{"commands": command, "runAsElevated": false}}
+	}
 	if port := r.document.port; port != nil {
 		document = object{"schemaVersion": "1.0", "sessionType": "Port", "properties": port.Properties()}
 	}

@@ -35,6 +35,7 @@ type relay struct {
 	messageRate       *messageRate
 	idle              *time.Timer
 	silent            atomic.Bool
+	logged            atomic.Int64 // frames from the agent
 
 	token  atomic.Pointer[string]
 	client atomic.Pointer[socket]
@@ -133,9 +134,19 @@ func (r *relay) fromAgent(message []byte) {
 	case err != nil:
 	case f.Type == protocol.TypeOutput:
 		r.sandbox.count(&r.sandbox.counts.BytesOut, len(f.Payload))
+		r.record(f)
 		r.pass(r.toClient, message)
 	case f.Type == protocol.TypeAck:
 		r.pass(r.toClient, message)
+	}
+}
+
+// record keeps what AWS's session log would, but for an encrypted session, which only its agent can read.
+func (r *relay) record(f protocol.Frame) {
+	log := r.sandbox.config.SessionLog
+	isNew := r.logged.CompareAndSwap(f.Sequence, f.Sequence+1)
+	if log != nil && isNew && f.PayloadType == protocol.PayloadData && r.document.port == nil && !r.node.KMS {
+		_, _ = log.Write(f.Payload)
 	}
 }
 

@@ -56,6 +56,8 @@ type Config struct {
 	IdleTimeout time.Duration
 	// RoleLifetime is how long assumed credentials last; an hour if zero.
 	RoleLifetime time.Duration
+	// SessionLog, if set, gets the terminal output of every session. Sessions write to it at once.
+	SessionLog io.Writer
 	// UnsignedDial admits websockets that have a token but no signature, as AWS still does.
 	UnsignedDial bool
 }

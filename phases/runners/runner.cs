@@ -321,6 +321,7 @@ namespace Ssmd
             byte[] body = kind == "T" || kind == "I" ? ReadBody(words[2]) : null;
             Operation op;
             if (kind == "a") screen.Acknowledge(long.Parse(words[2]), long.Parse(words[3]));
+            else if (kind == "V") screen.Say("V 0 " + Plain(string.Join(" ", words, 2, words.Length - 2)));
             else if (kind == "P") screen.Say("P " + id);
             else if (operations.TryGetValue(id, out op)) Steer(op, kind, id, words, body);
             else if (kind == "T") Steer(operations[id] = new Operation(), kind, id, words, body);

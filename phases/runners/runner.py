@@ -258,7 +258,9 @@ class Runner:
             if end < 0:
                 break
             words = self.input[start:header_end].split()
-            if len(words) > 1 and words[0].startswith(b"#"):
+            if self.input.startswith(b"#V 0 ", start):  # a note, for the session's log
+                self.terminal.say(b"V", 0, self.input[start + 5 : end], linger=True)
+            elif len(words) > 1 and words[0].startswith(b"#"):
                 self.handle(words[0][1:], int(words[1]), words[2:], self.input[header_end + 1 : end])
             start = end + 1
         self.input = self.input[start:]

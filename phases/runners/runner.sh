@@ -204,6 +204,7 @@ while read -r _type _id _args; do
 		forget_text
 		;;
 	'#D') forget_text ;;
+	'#V') printf '~%s V 0 %s\n' "$_nonce" "$_args" >&3 ;;
 	'#P') say P "$_id" ;;
 	'#Q') break ;;
 	esac

@@ -173,7 +173,7 @@ from ansible.utils.display import Display
 
 from ..plugin_utils import warm
 from ..plugin_utils.program import Outcome, Program
-from ..plugin_utils.settings import KEYS, Settings
+from ..plugin_utils.settings import KEYS, Settings, label_of
 
 display = Display()
 
@@ -185,6 +185,7 @@ class Connection(ConnectionBase):  # type: ignore[misc]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._variables: dict[str, Any] = {}
+        self._label = ""
         self._windows = bool(getattr(self._shell, "_IS_WINDOWS", False))
         if self._windows:
             self.has_native_async = True
@@ -195,6 +196,7 @@ class Connection(ConnectionBase):  # type: ignore[misc]
     def set_options(self, task_keys: Any = None, var_options: Any = None, direct: Any = None) -> None:
         super().set_options(task_keys=task_keys, var_options=var_options, direct=direct)
         self._variables = var_options or {}
+        self._label = label_of(task_keys or {})
 
     def get_option(self, option: str, hostvars: Any = None) -> Any:
         # Told of a user, Ansible would use that user's home, and skip a become to that user.
@@ -220,7 +222,7 @@ class Connection(ConnectionBase):  # type: ignore[misc]
         self._program(settings).run(["close", *settings.identity_flags(), "--", settings.target]).check()
 
     def _settings(self) -> Settings:
-        return Settings(self.get_option, set(self._variables))
+        return Settings(self.get_option, set(self._variables), self._label)
 
     def remote_shell(self) -> tuple[list[str], dict[str, str]]:
         """Return a command that takes ssh's arguments and reaches this node whatever host they name, and its environment."""

@@ -19,11 +19,19 @@ def flags(pairs: dict[str, Any]) -> list[str]:
     return [f"--{name}={value}" for name, value in pairs.items() if value]
 
 
+def label_of(task: dict[str, Any]) -> str:
+    """Return the task's name as ssmd's audit record takes it. Under no_log a name may hold a secret."""
+    name = None if task.get("no_log") else task.get("name")
+    printable = "".join(c if c.isprintable() else " " for c in str(name or task.get("action") or ""))
+    return printable.encode()[:256].decode(errors="ignore").strip()
+
+
 class Settings:
     """What a host's variables set beats the environment, which ssmd reads by itself."""
 
-    def __init__(self, option: Callable[[str], Any], variables: set[str]) -> None:
+    def __init__(self, option: Callable[[str], Any], variables: set[str], label: str = "") -> None:
         self.option = option
+        self.label = label
         self.variables = variables
         self.target = str(option("instance_id") or option("host"))
         self.shared = bool(option("addr"))
@@ -38,7 +46,7 @@ class Settings:
         return flags({"addr": self.option("addr"), "profile": self.profile, "region": region, "role-arn": self.option("role_arn")})
 
     def route_flags(self) -> list[str]:
-        route = {"document": self.option("ssm_document"), "connect-timeout": self.option("ssm_timeout")}
+        route = {"document": self.option("ssm_document"), "connect-timeout": self.option("ssm_timeout"), "label": self.label}
         return self.identity_flags() + flags(route)
 
     def bucket_flags(self) -> list[str]:

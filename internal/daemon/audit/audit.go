@@ -25,6 +25,8 @@ type Config struct {
 	File string `yaml:"file"`
 	// HashCommands leaves only the hash of a command's text.
 	HashCommands bool `yaml:"hash_commands"`
+	// SessionLog also writes each operation's caller, label and command, in clear, into AWS's session log.
+	SessionLog bool `yaml:"session_log"`
 }
 
 // Entry is one line. It has no field for stdin, contents or the values of variables.
@@ -35,6 +37,8 @@ type Entry struct {
 	Method    string    `json:"method,omitempty"`
 	Caller    string    `json:"caller,omitempty"`
 	Peer      string    `json:"peer,omitempty"`
+	Label     string    `json:"label,omitempty"`
+	Reason    string    `json:"reason,omitempty"`
 	Identity  string    `json:"identity,omitempty"`
 	Region    string    `json:"region,omitempty"`
 	Target    string    `json:"target,omitempty"`
@@ -56,9 +60,12 @@ type Entry struct {
 	Accepted    bool   `json:"accepted,omitempty"`
 
 	// Result is "OK" or an error's reason.
-	Result         string  `json:"result,omitempty"`
-	Detail         string  `json:"detail,omitempty"`
-	Status         *int64  `json:"status,omitempty"`
+	Result string `json:"result,omitempty"`
+	Detail string `json:"detail,omitempty"`
+	Status *int64 `json:"status,omitempty"`
+	// Of the file, or of a tree's archive.
+	Size           *int64  `json:"size,omitempty"`
+	SHA256         string  `json:"sha256,omitempty"`
 	MayHaveStarted bool    `json:"may_have_started,omitempty"`
 	BytesIn        int64   `json:"bytes_in,omitempty"`
 	BytesOut       int64   `json:"bytes_out,omitempty"`
@@ -77,6 +84,9 @@ func Open(config Config) (*Log, error) {
 	file := &lineFile{path: config.File}
 	switch config.File {
 	case "", "off":
+		if config.SessionLog {
+			return &Log{config: config}, nil
+		}
 		return nil, nil //nolint:nilnil // a nil Log works
 	case "-":
 		file = &lineFile{file: os.Stdout}
@@ -84,9 +94,12 @@ func Open(config Config) (*Log, error) {
 	return &Log{config: config, file: file, out: impatient.NewWriter(file, writeTimeout)}, file.follow()
 }
 
+// WantsSessionLog reports Config.SessionLog.
+func (l *Log) WantsSessionLog() bool { return l != nil && l.config.SessionLog }
+
 // Write adds a line.
 func (l *Log) Write(event string, entry Entry) error {
-	if l == nil {
+	if l == nil || l.file == nil {
 		return nil
 	}
 	entry.Time, entry.Event = time.Now().UTC(), event
@@ -113,7 +126,7 @@ func (l *Log) Write(event string, entry Entry) error {
 
 // Close ends the use of the log.
 func (l *Log) Close() error {
-	if l == nil {
+	if l == nil || l.file == nil {
 		return nil
 	}
 	return l.file.close()

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"encoding/hex"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/ssmd/ssmd/internal/daemon/access"
 	"github.com/ssmd/ssmd/internal/daemon/audit"
+	"github.com/ssmd/ssmd/internal/daemon/transfer"
 	"github.com/ssmd/ssmd/internal/fault"
 	"github.com/ssmd/ssmd/session"
 )
@@ -37,6 +39,13 @@ func (c *Call) FreeSlot() { c.freeSlot.Do(func() { c.caller.Leave(c.quota) }) }
 
 // RecordExit adds a command's status to the audit record.
 func (c *Call) RecordExit(exit session.Exit) { c.entry.Status = &exit.Status }
+
+// RecordDigest adds what was copied to the audit record.
+func (c *Call) RecordDigest(digest transfer.Digest) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.entry.Size, c.entry.SHA256 = &digest.Size, hex.EncodeToString(digest.SHA256[:])
+}
 
 // recordSession writes the start line before anything is sent. What cannot be recorded is not done.
 func (c *Call) recordSession(info session.Info) error {

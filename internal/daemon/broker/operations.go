@@ -40,6 +40,15 @@ func commandText(command session.Command) string {
 	return command.Line + strings.Join(words, " ")
 }
 
+// Terminal starts a plain session. It is judged as one of the session's own user.
+func (c *Call) Terminal(ctx context.Context, route Route, size session.Size) (*session.Terminal, error) {
+	request, err := c.authorize(ctx, route, access.Request{User: new("")})
+	if err != nil {
+		return nil, err
+	}
+	return c.broker.config.Pool.Terminal(ctx, request, size)
+}
+
 // RehearsalWord is what a rehearsal's command prints.
 const RehearsalWord = "ssmd"
 

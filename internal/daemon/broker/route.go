@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/ssmd/ssmd/internal/daemon/access"
 	"github.com/ssmd/ssmd/internal/daemon/identity"
@@ -21,6 +22,7 @@ type Route struct {
 	Identity             identity.Selector
 	Document, Reason     string
 	Parameters           map[string][]string
+	Label                string
 	Runner               session.Runner
 	ConnectTimeout, Wait time.Duration
 }
@@ -81,10 +83,11 @@ func (c *Call) authorize(ctx context.Context, route Route, wanted access.Request
 		Caller: c.caller.Name, Target: target, Document: route.Document, Reason: route.Reason, Runner: route.Runner,
 		ConnectTimeout: route.ConnectTimeout, Wait: route.Wait, Parameters: route.Parameters, OnSession: c.recordSession,
 	}
-	if err := validate(request); err != nil {
+	if err := cmp.Or(validate(request), validateLabel(route.Label)); err != nil {
 		return request, err
 	}
 	c.entry.Target, c.entry.Document = target, route.Document
+	c.entry.Label, c.entry.Reason = route.Label, route.Reason
 	if wanted.User != nil {
 		c.entry.User = *wanted.User
 	}
@@ -99,8 +102,16 @@ func (c *Call) authorize(ctx context.Context, route Route, wanted access.Request
 		return request, err
 	}
 	c.entry.Target = request.Target
+	request.Note = c.note()
 	c.authorized = c.keepForLater(ctx, request.Identity, wanted, request.Target)
 	return request, c.checkNode(ctx, request.Identity, wanted, request.Target)
+}
+
+func validateLabel(label string) error {
+	if len(label) > 256 || strings.ContainsFunc(label, unicode.IsControl) {
+		return fault.Invalid("the label must be one line of at most 256 bytes")
+	}
+	return nil
 }
 
 func validate(request session.Request) error {

@@ -135,6 +135,7 @@ func checkColumns(words []string) error {
 	for _, word := range words {
 		switch {
 		case strings.HasPrefix(word, nodeid.NamePrefix):
+		case hasID && nodeid.IsName(word):
 		case hasID && !nodeid.Resembles(word):
 			return fmt.Errorf("%.60q beside an id looks like another column of a table; %s", word, onlyIDs)
 		case word == "" || strings.ContainsFunc(word, func(r rune) bool { return r <= ' ' || r > '~' || strings.ContainsRune(`,;"'#`, r) }):

@@ -69,7 +69,7 @@ func resolveNames(ctx context.Context, c *client.Client, route client.Route, met
 	const atOnce = 8 // each is an AWS call
 	var named []*Member
 	for i := range members {
-		if strings.HasPrefix(members[i].Target, nodeid.NamePrefix) {
+		if nodeid.IsName(members[i].Target) {
 			named = append(named, &members[i])
 		}
 	}

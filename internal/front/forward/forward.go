@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -137,7 +136,7 @@ func (f *Forwarder) Start(ctx context.Context) error {
 // resolve spares each connection the lookup of a name.
 func (f *Forwarder) resolve(ctx context.Context) error {
 	route := f.config.Dialer.Route
-	if !strings.HasPrefix(route.Target, nodeid.NamePrefix) || len(f.Tunnels) == 0 {
+	if !nodeid.IsName(route.Target) || len(f.Tunnels) == 0 {
 		return nil
 	}
 	method := "Dial"

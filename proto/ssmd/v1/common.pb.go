@@ -164,7 +164,9 @@ type Route struct {
 	// Bounds the wait for a ready session, waits for API quota aside. 60 s if unset.
 	ConnectTimeout *durationpb.Duration `protobuf:"bytes,6,opt,name=connect_timeout,json=connectTimeout,proto3" json:"connect_timeout,omitempty"`
 	// How long to keep trying a node that is not connected.
-	Wait          *durationpb.Duration `protobuf:"bytes,7,opt,name=wait,proto3" json:"wait,omitempty"`
+	Wait *durationpb.Duration `protobuf:"bytes,7,opt,name=wait,proto3" json:"wait,omitempty"`
+	// A line of at most 256 bytes for the daemon's audit record, such as a task's name.
+	Label         string `protobuf:"bytes,8,opt,name=label,proto3" json:"label,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -246,6 +248,13 @@ func (x *Route) GetWait() *durationpb.Duration {
 		return x.Wait
 	}
 	return nil
+}
+
+func (x *Route) GetLabel() string {
+	if x != nil {
+		return x.Label
+	}
+	return ""
 }
 
 // Parameter is one value of a session document's parameter. A name may be repeated.
@@ -336,7 +345,9 @@ type Session struct {
 	// Something that the session's users should be told.
 	Warning string `protobuf:"bytes,21,opt,name=warning,proto3" json:"warning,omitempty"`
 	// Where a Port session leads, as HOST:PORT.
-	Destination   string `protobuf:"bytes,22,opt,name=destination,proto3" json:"destination,omitempty"`
+	Destination string `protobuf:"bytes,22,opt,name=destination,proto3" json:"destination,omitempty"`
+	// It is a Terminal call's.
+	Plain         bool `protobuf:"varint,23,opt,name=plain,proto3" json:"plain,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -525,6 +536,13 @@ func (x *Session) GetDestination() string {
 	return ""
 }
 
+func (x *Session) GetPlain() bool {
+	if x != nil {
+		return x.Plain
+	}
+	return false
+}
+
 // Step is the time that a session spent in one state.
 type Step struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -694,7 +712,7 @@ const file_ssmd_v1_common_proto_rawDesc = "" +
 	"\aprofile\x18\x01 \x01(\tR\aprofile\x12\x16\n" +
 	"\x06region\x18\x02 \x01(\tR\x06region\x12\x19\n" +
 	"\brole_arn\x18\x03 \x01(\tR\aroleArn\x12\x1c\n" +
-	"\tdirectory\x18\x04 \x01(\fR\tdirectory\"\x9e\x02\n" +
+	"\tdirectory\x18\x04 \x01(\fR\tdirectory\"\xb4\x02\n" +
 	"\x05Route\x12\x16\n" +
 	"\x06target\x18\x01 \x01(\tR\x06target\x12-\n" +
 	"\bidentity\x18\x02 \x01(\v2\x11.ssmd.v1.IdentityR\bidentity\x12\x1a\n" +
@@ -702,10 +720,11 @@ const file_ssmd_v1_common_proto_rawDesc = "" +
 	"\x06reason\x18\x04 \x01(\tR\x06reason\x12'\n" +
 	"\x06runner\x18\x05 \x01(\x0e2\x0f.ssmd.v1.RunnerR\x06runner\x12B\n" +
 	"\x0fconnect_timeout\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\x0econnectTimeout\x12-\n" +
-	"\x04wait\x18\a \x01(\v2\x19.google.protobuf.DurationR\x04wait\":\n" +
+	"\x04wait\x18\a \x01(\v2\x19.google.protobuf.DurationR\x04wait\x12\x14\n" +
+	"\x05label\x18\b \x01(\tR\x05label\":\n" +
 	"\tParameter\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x19\n" +
-	"\x05value\x18\x02 \x01(\tB\x03\x80\x01\x01R\x05value\"\x81\x05\n" +
+	"\x05value\x18\x02 \x01(\tB\x03\x80\x01\x01R\x05value\"\x97\x05\n" +
 	"\aSession\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06target\x18\x02 \x01(\tR\x06target\x12\x16\n" +
@@ -730,7 +749,8 @@ const file_ssmd_v1_common_proto_rawDesc = "" +
 	"round_trip\x18\x13 \x01(\v2\x19.google.protobuf.DurationR\troundTrip\x12#\n" +
 	"\x05steps\x18\x14 \x03(\v2\r.ssmd.v1.StepR\x05steps\x12\x18\n" +
 	"\awarning\x18\x15 \x01(\tR\awarning\x12 \n" +
-	"\vdestination\x18\x16 \x01(\tR\vdestination\"M\n" +
+	"\vdestination\x18\x16 \x01(\tR\vdestination\x12\x14\n" +
+	"\x05plain\x18\x17 \x01(\bR\x05plain\"M\n" +
 	"\x04Step\x12\x14\n" +
 	"\x05state\x18\x01 \x01(\tR\x05state\x12/\n" +
 	"\x05spent\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x05spent\"\xda\x01\n" +

@@ -425,7 +425,9 @@ type ExecStart struct {
 	// If set, the daemon sends no more output while this many bytes are beyond
 	// output_taken. The client can then always receive, and so a slow reader of
 	// output never holds up stdin_taken. Closing the request stream lifts it.
-	OutputWindow  uint32 `protobuf:"varint,7,opt,name=output_window,json=outputWindow,proto3" json:"output_window,omitempty"`
+	OutputWindow uint32 `protobuf:"varint,7,opt,name=output_window,json=outputWindow,proto3" json:"output_window,omitempty"`
+	// With terminal: words for stty, such as "-echo", or "erase" and "^H".
+	TerminalModes []string `protobuf:"bytes,8,rep,name=terminal_modes,json=terminalModes,proto3" json:"terminal_modes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -507,6 +509,13 @@ func (x *ExecStart) GetOutputWindow() uint32 {
 		return x.OutputWindow
 	}
 	return 0
+}
+
+func (x *ExecStart) GetTerminalModes() []string {
+	if x != nil {
+		return x.TerminalModes
+	}
+	return nil
 }
 
 type ExecResponse struct {
@@ -827,7 +836,7 @@ const file_ssmd_v1_exec_proto_rawDesc = "" +
 	"\x06signal\x18\x04 \x01(\tH\x00R\x06signal\x12/\n" +
 	"\x06resize\x18\x05 \x01(\v2\x15.ssmd.v1.TerminalSizeH\x00R\x06resize\x12#\n" +
 	"\foutput_taken\x18\x06 \x01(\x04H\x00R\voutputTakenB\t\n" +
-	"\amessage\"\x89\x02\n" +
+	"\amessage\"\xb0\x02\n" +
 	"\tExecStart\x12$\n" +
 	"\x05route\x18\x01 \x01(\v2\x0e.ssmd.v1.RouteR\x05route\x12*\n" +
 	"\acommand\x18\x02 \x01(\v2\x10.ssmd.v1.CommandR\acommand\x12\x19\n" +
@@ -835,7 +844,8 @@ const file_ssmd_v1_exec_proto_rawDesc = "" +
 	"\bterminal\x18\x04 \x01(\v2\x15.ssmd.v1.TerminalSizeR\bterminal\x12!\n" +
 	"\freport_stdin\x18\x05 \x01(\bR\vreportStdin\x12\x14\n" +
 	"\x05dense\x18\x06 \x01(\bR\x05dense\x12#\n" +
-	"\routput_window\x18\a \x01(\rR\foutputWindow\"\xcd\x01\n" +
+	"\routput_window\x18\a \x01(\rR\foutputWindow\x12%\n" +
+	"\x0eterminal_modes\x18\b \x03(\tR\rterminalModes\"\xcd\x01\n" +
 	"\fExecResponse\x12,\n" +
 	"\astarted\x18\x01 \x01(\v2\x10.ssmd.v1.SessionH\x00R\astarted\x12\x1d\n" +
 	"\x06stdout\x18\x02 \x01(\fB\x03\x80\x01\x01H\x00R\x06stdout\x12\x1d\n" +

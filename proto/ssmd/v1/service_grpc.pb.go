@@ -21,6 +21,7 @@ const _ = grpc.SupportPackageIsVersion9
 const (
 	SsmdService_Exec_FullMethodName          = "/ssmd.v1.SsmdService/Exec"
 	SsmdService_Run_FullMethodName           = "/ssmd.v1.SsmdService/Run"
+	SsmdService_Terminal_FullMethodName      = "/ssmd.v1.SsmdService/Terminal"
 	SsmdService_Put_FullMethodName           = "/ssmd.v1.SsmdService/Put"
 	SsmdService_Get_FullMethodName           = "/ssmd.v1.SsmdService/Get"
 	SsmdService_Stat_FullMethodName          = "/ssmd.v1.SsmdService/Stat"
@@ -48,6 +49,8 @@ type SsmdServiceClient interface {
 	Exec(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ExecRequest, ExecResponse], error)
 	// Run returns a command's output when it has ended.
 	Run(ctx context.Context, in *RunRequest, opts ...grpc.CallOption) (*RunResponse, error)
+	// Terminal holds a plain session of its own, for a person.
+	Terminal(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[TerminalRequest, TerminalResponse], error)
 	// Put replaces a file atomically, once its SHA-256 has been confirmed. Idempotent.
 	Put(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[PutRequest, PutResponse], error)
 	// Get reads a file. One that changes meanwhile is an error. Idempotent.
@@ -105,9 +108,22 @@ func (c *ssmdServiceClient) Run(ctx context.Context, in *RunRequest, opts ...grp
 	return out, nil
 }
 
+func (c *ssmdServiceClient) Terminal(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[TerminalRequest, TerminalResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &SsmdService_ServiceDesc.Streams[1], SsmdService_Terminal_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[TerminalRequest, TerminalResponse]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type SsmdService_TerminalClient = grpc.BidiStreamingClient[TerminalRequest, TerminalResponse]
+
 func (c *ssmdServiceClient) Put(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[PutRequest, PutResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &SsmdService_ServiceDesc.Streams[1], SsmdService_Put_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &SsmdService_ServiceDesc.Streams[2], SsmdService_Put_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -120,7 +136,7 @@ type SsmdService_PutClient = grpc.BidiStreamingClient[PutRequest, PutResponse]
 
 func (c *ssmdServiceClient) Get(ctx context.Context, in *GetRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[GetResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &SsmdService_ServiceDesc.Streams[2], SsmdService_Get_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &SsmdService_ServiceDesc.Streams[3], SsmdService_Get_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -149,7 +165,7 @@ func (c *ssmdServiceClient) Stat(ctx context.Context, in *StatRequest, opts ...g
 
 func (c *ssmdServiceClient) Dial(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[DialRequest, DialResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &SsmdService_ServiceDesc.Streams[3], SsmdService_Dial_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &SsmdService_ServiceDesc.Streams[4], SsmdService_Dial_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -162,7 +178,7 @@ type SsmdService_DialClient = grpc.BidiStreamingClient[DialRequest, DialResponse
 
 func (c *ssmdServiceClient) Listen(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ListenRequest, ListenResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &SsmdService_ServiceDesc.Streams[4], SsmdService_Listen_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &SsmdService_ServiceDesc.Streams[5], SsmdService_Listen_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -195,7 +211,7 @@ func (c *ssmdServiceClient) CloseSessions(ctx context.Context, in *CloseSessions
 
 func (c *ssmdServiceClient) ListTargets(ctx context.Context, in *ListTargetsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ListTargetsResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &SsmdService_ServiceDesc.Streams[5], SsmdService_ListTargets_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &SsmdService_ServiceDesc.Streams[6], SsmdService_ListTargets_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -256,6 +272,8 @@ type SsmdServiceServer interface {
 	Exec(grpc.BidiStreamingServer[ExecRequest, ExecResponse]) error
 	// Run returns a command's output when it has ended.
 	Run(context.Context, *RunRequest) (*RunResponse, error)
+	// Terminal holds a plain session of its own, for a person.
+	Terminal(grpc.BidiStreamingServer[TerminalRequest, TerminalResponse]) error
 	// Put replaces a file atomically, once its SHA-256 has been confirmed. Idempotent.
 	Put(grpc.BidiStreamingServer[PutRequest, PutResponse]) error
 	// Get reads a file. One that changes meanwhile is an error. Idempotent.
@@ -295,6 +313,9 @@ func (UnimplementedSsmdServiceServer) Exec(grpc.BidiStreamingServer[ExecRequest,
 }
 func (UnimplementedSsmdServiceServer) Run(context.Context, *RunRequest) (*RunResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Run not implemented")
+}
+func (UnimplementedSsmdServiceServer) Terminal(grpc.BidiStreamingServer[TerminalRequest, TerminalResponse]) error {
+	return status.Error(codes.Unimplemented, "method Terminal not implemented")
 }
 func (UnimplementedSsmdServiceServer) Put(grpc.BidiStreamingServer[PutRequest, PutResponse]) error {
 	return status.Error(codes.Unimplemented, "method Put not implemented")
@@ -374,6 +395,13 @@ func _SsmdService_Run_Handler(srv interface{}, ctx context.Context, dec func(int
 	}
 	return interceptor(ctx, in, info, handler)
 }
+
+func _SsmdService_Terminal_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(SsmdServiceServer).Terminal(&grpc.GenericServerStream[TerminalRequest, TerminalResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type SsmdService_TerminalServer = grpc.BidiStreamingServer[TerminalRequest, TerminalResponse]
 
 func _SsmdService_Put_Handler(srv interface{}, stream grpc.ServerStream) error {
 	return srv.(SsmdServiceServer).Put(&grpc.GenericServerStream[PutRequest, PutResponse]{ServerStream: stream})
@@ -566,6 +594,12 @@ var SsmdService_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "Exec",
 			Handler:       _SsmdService_Exec_Handler,
+			ServerStreams: true,
+			ClientStreams: true,
+		},
+		{
+			StreamName:    "Terminal",
+			Handler:       _SsmdService_Terminal_Handler,
 			ServerStreams: true,
 			ClientStreams: true,
 		},

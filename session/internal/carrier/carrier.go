@@ -43,11 +43,13 @@ type Config struct {
 
 // Info is a carrier's part of a session's description.
 type Info struct {
-	Link           link.Status
-	Phase, State   string
-	Runner         string
-	OS, User       string
-	Dense, Reused  bool
+	Link          link.Status
+	Phase, State  string
+	Runner        string
+	OS, User      string
+	Dense, Reused bool
+	// Plain marks an unframed terminal.
+	Plain          bool
 	Load, Capacity int
 	Steps          []fault.Step
 }

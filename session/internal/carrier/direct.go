@@ -166,7 +166,7 @@ func (d *Direct) Unanswered(now time.Time) time.Duration {
 func (d *Direct) Watch(now time.Time, limit time.Duration) (next time.Time) {
 	reason, silence := fault.NodeSilent, d.Unanswered(now)
 	switch {
-	case d.State < phases.Open:
+	case d.State < phases.Open || d.Err != nil:
 		return time.Time{}
 	case d.State < phases.Ready:
 		reason, limit = fault.AgentSilent, agentTimeout

@@ -3,6 +3,8 @@ package scheduler
 import "time"
 
 const (
+	// Each is a process of the agent's.
+	maxTerminalsPerNode = 32
 	// A session that comes free this soon is quicker than a new one.
 	waitBeforeOpening = 250 * time.Millisecond
 	// By then a start has logged on, if it ever will.

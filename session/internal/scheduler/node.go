@@ -9,9 +9,18 @@ import (
 // NodeKey is a target as one endpoint serves it.
 type NodeKey struct {
 	Region, Endpoint, Target string
-	// Ports sets the node's Port sessions apart. They log nobody on, and have a cap of their own.
-	Ports bool
+	Class                    Class
 }
+
+// Class sets some of a node's sessions apart, under a cap of their own.
+type Class int
+
+// The classes. Port sessions log nobody on, so their starts may overlap on any node.
+const (
+	Runners Class = iota
+	Ports
+	Terminals
+)
 
 // Key is what requests to one node must have in common to share a session.
 type Key struct {

@@ -87,7 +87,7 @@ func (p *pass) open(w *Waiter) bool {
 // startIsUnderWay holds a start back on a node that is not known to take two at once.
 func (p *pass) startIsUnderWay() bool {
 	takesSeveral := !p.node.serial && len(p.node.capacity) > 0
-	if takesSeveral || p.node.key.Ports {
+	if takesSeveral || p.node.key.Class == Ports {
 		return false
 	}
 	return slices.ContainsFunc(p.node.sessions, func(session *Session) bool {
@@ -98,10 +98,9 @@ func (p *pass) startIsUnderWay() bool {
 // makeRoomOnNode closes another key's idle session if need be, or reserves one that will be idle soon.
 func (p *pass) makeRoomOnNode(w *Waiter) bool {
 	n := p.node
-	limit := max(p.config.MaxPerNode, w.MaxSessions)
-	if n.key.Ports {
-		limit = p.config.MaxPortsPerNode
-	}
+	limit := [...]int{
+		Runners: max(p.config.MaxPerNode, w.MaxSessions), Ports: p.config.MaxPortsPerNode, Terminals: maxTerminalsPerNode,
+	}[n.key.Class]
 	live := slices.DeleteFunc(slices.Clone(n.sessions), (*Session).Retiring)
 	if len(live) < limit {
 		return true

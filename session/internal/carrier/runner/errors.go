@@ -50,9 +50,9 @@ func Classify(err error) *fault.Error {
 	case errors.Is(err, phases.ErrTooLarge):
 		return fault.Wrap(err, fault.CommandTooLarge, "send a long script through stdin instead")
 	case errors.Is(err, phases.ErrNoTerminal):
-		return fault.Wrap(err, fault.Unsupported, "a terminal, whether for -t or for sudo, needs Python 3.6 or later on the node")
+		return fault.Wrap(err, fault.Unsupported, "a terminal, whether for -t or for sudo, needs Python 3.6 or later on the node; `ssmd shell` does not")
 	case errors.Is(err, phases.ErrNotOnWindows):
-		return fault.Wrap(err, fault.Unsupported, "leave out -t and --user")
+		return fault.Wrap(err, fault.Unsupported, "leave out -t and --user; for a terminal, use `ssmd shell`")
 	case errors.Is(err, phases.ErrNoSockets):
 		return fault.Wrap(err, fault.Unsupported, "it needs Python 3.6 or later on a Unix node; --via port needs neither, for -L and -W")
 	}

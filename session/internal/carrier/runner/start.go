@@ -15,6 +15,8 @@ type Options struct {
 	// Timeout, if set, cancels the command that long after it was sent.
 	Timeout              time.Duration
 	NoStdin, Dense, Bulk bool
+	// Note, if set, goes first, for AWS's session log.
+	Note string
 	// OnFinish is called once the session has room for another command, before Wait returns.
 	OnFinish func()
 }
@@ -87,6 +89,7 @@ func (c *Carrier) add(ctx context.Context, now time.Time, p *Process, queue newO
 	if err != nil {
 		return err
 	}
+	c.machine.Note(p.options.Note)
 	p.info = c.currentInfo()
 	c.processes = append(c.processes, p)
 	c.used = true

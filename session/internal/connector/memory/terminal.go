@@ -23,6 +23,8 @@ type Node struct {
 	StartDelay time.Duration
 	// Prompt, if set, is all that the terminal ever shows.
 	Prompt string
+	// Echo has that terminal show its input too.
+	Echo bool
 	// OS is what the runner reports; Linux if empty.
 	OS       string
 	NoPython bool
@@ -53,7 +55,7 @@ func newTerminal(node Node, service *Service) *terminal {
 	return t
 }
 
-func (t *terminal) Resize(_, _ uint16) {}
+func (t *terminal) Resize(a, b uint16) { t.service.Count(fmt.Sprintf("size %d %d", a, b)) }
 func (t *terminal) Kill()              {}
 
 func (t *terminal) Close() error {
@@ -76,6 +78,9 @@ func (t *terminal) Read(buffer []byte) (int, error) {
 func (t *terminal) Write(data []byte) (int, error) {
 	t.update(func() {
 		t.input.Write(data)
+		if t.node.Echo {
+			t.output.Write(t.input.Next(len(data)))
+		}
 		for more := t.node.Prompt == ""; more; {
 			more = t.takeLine()
 		}

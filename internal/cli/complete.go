@@ -1,0 +1,77 @@
+package cli
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ssmd/ssmd/internal/nodeid"
+	"github.com/ssmd/ssmd/phases"
+)
+
+const completionTimeout = 10 * time.Second
+
+// addCompletion serves every command whose first argument is a TARGET.
+func addCompletion(root *cobra.Command) {
+	for _, cmd := range root.Commands() {
+		if strings.Contains(cmd.Use, "TARGET") && cmd.ValidArgsFunction == nil {
+			cmd.ValidArgsFunction = completeFirstArgument
+		}
+	}
+}
+
+func completeFirstArgument(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
+	if len(args) > 0 || cmd.Flags().Changed("tag") || cmd.Flags().Changed("targets") {
+		return nil, cobra.ShellCompDirectiveDefault
+	}
+	return completeTarget(cmd, "", typed)
+}
+
+// completeSSH reads the line itself, as cobra does not for this command.
+func completeSSH(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
+	line := sshLine{own: cmd.Flags(), options: map[string]string{}, tunnels: &tunnelOptions{}}
+	const placeholder = "\x00"
+	if line.parse(append(args, placeholder)) != nil || line.host != placeholder {
+		return nil, cobra.ShellCompDirectiveDefault
+	}
+	hostStart := strings.LastIndex(typed, "@") + 1
+	return completeTarget(cmd, typed[:hostStart], typed[hostStart:])
+}
+
+// completeTarget offers each node once: by its id, or by its name once that is being typed.
+func completeTarget(cmd *cobra.Command, user, typed string) (offers []cobra.Completion, _ cobra.ShellCompDirective) {
+	var o common
+	for name, value := range map[string]*string{"profile": &o.route.Profile, "region": &o.route.Region, "role-arn": &o.route.RoleARN, "addr": &o.addr} {
+		*value, _ = cmd.Flags().GetString(name)
+	}
+	c, err := o.connect()
+	if err != nil {
+		return nil, cobra.ShellCompDirectiveError
+	}
+	defer c.Close()
+	ctx, cancel := context.WithTimeout(context.Background(), completionTimeout)
+	defer cancel()
+	targets, _ := onlineTargets(ctx, c, o.route) // a prompt is no place for an error
+	for _, t := range targets {
+		spellings := []string{t.GetId()}
+		if isPlainWord(t.GetName()) {
+			spellings = append(spellings, nodeid.NamePrefix+t.GetName(), t.GetName()+nodeid.NameSuffix)
+		}
+		for _, spelling := range spellings {
+			if strings.HasPrefix(spelling, typed) {
+				about := strings.Join(strings.Fields(phases.Printable(t.GetName()+" "+t.GetPlatform())), " ")
+				offers = append(offers, cobra.CompletionWithDesc(user+spelling, about))
+				break
+			}
+		}
+	}
+	return offers, cobra.ShellCompDirectiveNoFileComp
+}
+
+// isPlainWord keeps from a shell's completion any name that the shell could read as more than text.
+func isPlainWord(name string) bool {
+	const plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-"
+	return name != "" && name[0] != '-' && strings.Trim(name, plain) == ""
+}

@@ -1,0 +1,201 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
+	"sync"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/ssmd/ssmd/internal/front/forward"
+	"github.com/ssmd/ssmd/internal/front/sshd"
+	"github.com/ssmd/ssmd/internal/personal"
+)
+
+type proxyOptions struct {
+	common
+	hostKey, listen, authorizedKeys string
+}
+
+func (o *proxyOptions) addFlags(flags *pflag.FlagSet) {
+	flags.StringVar(&o.hostKey, "host-key", "", "keep the host key in this `file` (default ssh_host_key in the state folder)")
+	o.addRouteFlags(flags)
+	flags.Lookup("verbose").Hidden = true
+}
+
+func (o *proxyOptions) hostKeyPath() (string, error) {
+	if o.hostKey != "" {
+		return filepath.Abs(o.hostKey)
+	}
+	state, err := personal.StateDir(os.Environ())
+	return filepath.Join(state, "ssh_host_key"), err
+}
+
+func proxyCommand() *cobra.Command {
+	var o proxyOptions
+	cmd := &cobra.Command{
+		Use: "proxy [flags] [TARGET]", Short: "Serve SSH for a node, to any SSH client", Args: arguments(0, 1),
+		Long: "Serve SSH on stdin and stdout, as a ProxyCommand; `ssmd ssh-config` sets that up.\n" +
+			"With --listen, serve it on TCP to the holders of --authorized-keys, who then have\n" +
+			"your AWS access to TARGET. Without a TARGET it is a jump host to every node.",
+		Example: "  ssmd proxy --listen 2222 --authorized-keys ~/.ssh/id_ed25519.pub name:web-1",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) > 0 {
+				o.route.Target = args[0]
+			}
+			if err := o.validate(len(args) > 0); err != nil {
+				return usageError(cmd, err)
+			}
+			return o.run()
+		},
+	}
+	cmd.Flags().StringVar(&o.listen, "listen", "", "serve on `[BIND:]PORT`; a bare port binds loopback")
+	cmd.Flags().StringVar(&o.authorizedKeys, "authorized-keys", "", "with --listen, admit the public keys in this `file`")
+	o.addFlags(cmd.Flags())
+	return cmd
+}
+
+func (o *proxyOptions) validate(hasTarget bool) error {
+	switch {
+	case hasTarget && o.route.Target == "":
+		return errors.New("the target is empty")
+	case (o.listen == "") != (o.authorizedKeys == ""):
+		return errors.New("--listen and --authorized-keys go together")
+	case o.listen == "" && !hasTarget:
+		return errors.New("give a TARGET, or --listen")
+	case o.listen == "" && (isTerminal(os.Stdin) || o.json):
+		return errors.New("without --listen, stdin and stdout are for an SSH client; `ssmd ssh-config` sets one up")
+	}
+	return nil
+}
+
+func (o *proxyOptions) run() error {
+	keyPath, err := o.hostKeyPath()
+	if err != nil {
+		return err
+	}
+	server := &sshd.Server{Route: o.route, Explain: report, Log: os.Stderr}
+	if server.HostKey, err = sshd.LoadHostKey(keyPath); err != nil {
+		return err
+	}
+	if server.Client, err = o.connect(); err != nil {
+		return err
+	}
+	defer server.Client.Close()
+	if o.listen != "" {
+		return o.serveOnPort(server)
+	}
+	// ssh hangs up on its proxy as it exits, and what it has written must still arrive.
+	signal.Ignore(syscall.SIGHUP, syscall.SIGPIPE)
+	return servePipe(server)
+}
+
+func servePipe(server *sshd.Server) error {
+	ctx, _ := catchInterruption()
+	input, feed := io.Pipe() // unlike stdin, it can be closed during a read
+	go func() {
+		_, err := io.Copy(feed, os.Stdin)
+		feed.CloseWithError(err)
+	}()
+	err := server.ServePipe(ctx, struct {
+		io.ReadCloser
+		io.Writer
+	}{input, os.Stdout})
+	if errors.Is(err, io.EOF) { // the client has said why it left
+		return exitStatus(255)
+	}
+	return cmp.Or(context.Cause(ctx), err)
+}
+
+func (o *proxyOptions) serveOnPort(server *sshd.Server) error {
+	if err := sshd.CheckAuthorizedKeys(o.authorizedKeys); err != nil {
+		return err
+	}
+	spec, err := forward.ParseSpec('D', o.listen)
+	if err != nil {
+		return fmt.Errorf("--listen: %w", err)
+	}
+	listeners, err := forward.ListenHere(spec.Listen)
+	if err != nil {
+		return err
+	}
+	ctx, _ := catchInterruption()
+	var serving sync.WaitGroup
+	for _, listener := range listeners {
+		serving.Go(func() { server.ServeListener(ctx, listener, o.authorizedKeys) })
+	}
+	if err := o.announce(listeners[0].Addr(), server); err != nil {
+		return err
+	}
+	serving.Wait()
+	return context.Cause(ctx)
+}
+
+func (o *proxyOptions) announce(address net.Addr, server *sshd.Server) error {
+	if o.json {
+		return printJSON(os.Stdout, map[string]string{"listen": address.String(), "target": o.route.Target, "host_key": server.PublicKey()})
+	}
+	say(os.Stderr, "%s serves SSH for %s\nthe host key is %s\nready", address, cmp.Or(o.route.Target, "every node, as a jump host"), server.Fingerprint())
+	return nil
+}
+
+func sshConfigCommand() *cobra.Command {
+	var o proxyOptions
+	cmd := &cobra.Command{
+		Use: "ssh-config [flags]", Short: "Print the block for ~/.ssh/config that lets ssh reach every node", Args: arguments(0, 0),
+		Long:    "Print a block for ~/.ssh/config, for the hosts i-*, mi-* and NAME.ssmd. It carries the flags below.",
+		Example: "  ssmd ssh-config >>~/.ssh/config\n  ssh i-0123456789abcdef0",
+		RunE:    func(cmd *cobra.Command, _ []string) error { return o.printConfig(cmd.Flags()) },
+	}
+	o.addFlags(cmd.Flags())
+	cmd.Flags().Lookup("json").Hidden = true
+	return cmd
+}
+
+func (o *proxyOptions) printConfig(flags *pflag.FlagSet) error {
+	keyPath, err := o.hostKeyPath()
+	if err != nil {
+		return err
+	}
+	key, err := sshd.LoadHostKey(keyPath)
+	if err != nil {
+		return err
+	}
+	if err := sshd.WriteKnownHosts(keyPath, key); err != nil {
+		return err
+	}
+	program, err := invokedPath()
+	if err != nil {
+		return err
+	}
+	proxy := []string{program, "proxy", "--host-key", keyPath}
+	flags.Visit(func(flag *pflag.Flag) {
+		if flag.Name != "host-key" && !flag.Hidden && flag.Value.String() != "" {
+			proxy = append(proxy, "--"+flag.Name, flag.Value.String())
+		}
+	})
+	block, err := sshd.ConfigBlock(proxy, keyPath)
+	if err == nil {
+		_, err = fmt.Print(block)
+	}
+	return err
+}
+
+// invokedPath follows no link, as a package manager's link outlasts an upgrade.
+func invokedPath() (string, error) {
+	path, err := exec.LookPath(os.Args[0])
+	if err != nil {
+		return os.Executable()
+	}
+	return filepath.Abs(path)
+}

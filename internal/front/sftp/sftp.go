@@ -1,0 +1,37 @@
+// Package sftp turns a command into an SFTP server on the node.
+package sftp
+
+import (
+	_ "embed"
+	"slices"
+
+	"github.com/ssmd/ssmd/client"
+	"github.com/ssmd/ssmd/internal/fault"
+	ssmdv1 "github.com/ssmd/ssmd/proto/ssmd/v1"
+)
+
+var (
+	//go:embed launch.sh
+	launchSource string
+	//go:embed server.py
+	serverSource string
+)
+
+// Prepare makes cmd the server, as cmd's user. Check must follow its Start.
+func Prepare(cmd *client.Cmd) {
+	cmd.Line, cmd.Login = "", false
+	cmd.Args = []string{"sh", "-c", `eval "$_SSMD_LAUNCH"`, "sftp"}
+	cmd.Env = append(slices.Clip(cmd.Env), "_SSMD_LAUNCH="+launchSource, "_SSMD_SFTP="+serverSource)
+	cmd.Dense = true
+}
+
+// Check refuses a node that cannot run the server. The caller then ends cmd's context.
+func Check(cmd *client.Cmd) error {
+	if cmd.Session().GetRunner() != ssmdv1.Runner_RUNNER_POWERSHELL {
+		return nil
+	}
+	return &client.Error{
+		Reason: string(fault.Unsupported), Target: cmd.Session().GetTarget(),
+		Cause: "SFTP, which scp uses too, is not served on Windows", Hint: "use `ssmd put` and `ssmd get`",
+	}
+}
