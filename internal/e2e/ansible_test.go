@@ -47,6 +47,14 @@ func withEachAnsible(t *testing.T, o testbed.Options, test func(*testing.T, cont
 	}
 }
 
+func TestAnsibleLabelsItsTasks(t *testing.T) {
+	withEachAnsible(t, testbed.Options{}, func(t *testing.T, c controller) {
+		c.Write("site.yml", `[{hosts: all, gather_facts: false, tasks: [{name: "Say \"hi\"\ntwice", ping: }]}]`)
+		c.Run(`echo "audit: {file: $PWD/audit}" >ssmd.yaml; SSMD_CONFIG=$PWD/ssmd.yaml ansible-playbook site.yml`)
+		contains(t, read(c.Home+"/audit"), `"label":"Say \"hi\" twice"`)
+	})
+}
+
 // installed holds, as a tar, what each version's ansible-galaxy made of the collection. Running it takes seconds.
 var installed sync.Map
 

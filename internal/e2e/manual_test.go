@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
@@ -45,6 +46,7 @@ func newManualReader(t *testing.T, o testbed.Options) *team {
 	testbed.Heavy(t)
 	for name, content := range map[string]string{
 		"app.conf": "a", "app.msi": "m", "file": "f", "query.sql": "q", "site/index": "i", "nodes.txt": webID, "bin/pg_dump": "#!/bin/sh\necho dump",
+		"bin/psql": "#!/bin/sh\n", "bin/pgbench": "#!/bin/sh\n", // the tests of tunnels run the real ones
 		"site.yml": "[{hosts: all, gather_facts: false, tasks: [{ping: }]}]",
 	} {
 		m.Write(name, content)
@@ -64,12 +66,20 @@ func TestManualCommands(t *testing.T) {
 	write(t, there+"/ipconfig", "#!/bin/sh\n")
 	must(t, os.Chmod(there+"/ipconfig", 0o755))
 	windows := sandbox.Node{ID: "i-windows", Windows: true, Path: there + ":/usr/bin:/bin", Env: []string{"TMPDIR=" + there}}
-	m := newManualReader(t, testbed.On(manualNode(), windows))
+	bastion := sandbox.Node{ID: "i-bastion", Isolated: true, Tags: map[string]string{"Name": "bastion"}}
+	m := newManualReader(t, testbed.On(manualNode(), windows, bastion))
+	for _, program := range []string{"ssh", "scp"} { // OpenSSH does not look in $HOME
+		m.Write("bin/"+program, fmt.Sprintf("#!/bin/sh\nexec %s -F %s/.ssh/config \"$@\"\n", testbed.Need(t, program), m.Home))
+	}
+	m.Run("mkdir .ssh; touch .ssh/config; ssh-keygen -q -t ed25519 -N '' -f .ssh/id_ed25519")
+	free := func(before, after string) string { return fmt.Sprint(before, freePort(t), after) }
 	concrete := strings.NewReplacer(
 		"TARGET", webID, "NODE", windows.ID, "COMMAND...", "true", "/tmp/", "/var/tmp/",
 		"Get-Service", "Get-Process", `C:\`, `Temp:\`, // the model of Windows has neither
 		"ssmd sandbox   ", "mkfifo up; ssmd sandbox >exports 2>up & read -r line <up; kill $!; wait $! ",
 		"--targets - uptime", "--targets - 'exit 0'", // for both kinds of node
+		"-L 5432:", free("-L ", ":"), "-L 6379:", free("-L ", ":"), "-R 8080:", free("-R ", ":"), "2222", free("", ""),
+		"1080", free("", ""), "wiki.internal:8000", webServer(t, "wiki"),
 	)
 	ran := 0
 	pages := examples(t, "sh")
@@ -78,6 +88,9 @@ func TestManualCommands(t *testing.T) {
 			switch {
 			case regexp.MustCompile(`^(\w+=\S+ )?go `).MatchString(line): // the tests and the benchmark themselves
 			case strings.HasPrefix(line, "ssmd serve"): // TestManualConfigs
+			case staysUp(line):
+				m.Run(`: >said; (exec ` + concrete.Replace(line) + `) 2>said & trap 'kill $!; wait' EXIT
+					until grep -q ready said; do kill -0 $! || { cat said; exit 1; }; sleep 0.1; done`)
 			default:
 				if got := m.Try(concrete.Replace(line)); got.Status != 0 {
 					t.Errorf("%s: %s%+v", page, line, got)
@@ -87,6 +100,10 @@ func TestManualCommands(t *testing.T) {
 		}
 	}
 	fired(t, "examples were found", ran/30)
+}
+
+func staysUp(line string) bool {
+	return strings.HasPrefix(line, "ssmd proxy") || strings.HasPrefix(line, "ssmd forward") && !strings.Contains(line, " -- ")
 }
 
 func TestManualConfigs(t *testing.T) {
