@@ -11,9 +11,9 @@ import (
 	"github.com/ssmd/ssmd/session/internal/connector/memory"
 )
 
-func (r *rig) openTerminal(target string) *Terminal {
+func (r *rig) openTerminal() *Terminal {
 	r.Helper()
-	terminal, err := r.pool.Terminal(r.Context(), r.to(target), Size{Rows: 30, Cols: 90})
+	terminal, err := r.pool.Terminal(r.Context(), r.to("a"), Size{Rows: 30, Cols: 90})
 	r.must(err)
 	prompt := make([]byte, 2)
 	_, err = io.ReadFull(terminal, prompt)
@@ -41,7 +41,7 @@ func TestTerminalOutlastsFaultsOnEveryAgent(t *testing.T) {
 			node.Prompt, node.Echo = "$ ", true
 			r.Nodes["a"] = node
 			r.Network = memory.Network{Latency: 15 * time.Millisecond, Repeat: 0.02, Reorder: 0.02}
-			terminal := r.openTerminal("a")
+			terminal := r.openTerminal()
 			defer terminal.Close()
 			for range 3 {
 				time.AfterFunc(100*time.Millisecond, func() { r.Open()[0].Cut(io.EOF) })
@@ -58,11 +58,11 @@ func TestTerminalOutlastsFaultsOnEveryAgent(t *testing.T) {
 func TestTerminalsShareNothingAndLeaveTheNodeItsSessions(t *testing.T) {
 	inRig(t, Config{MaxPerNode: 1}, func(r *rig) {
 		for range 5 {
-			defer r.openTerminal("a").Close()
+			defer r.openTerminal().Close()
 		}
 		r.run(r.to("a"))
 		r.called("Start", 6)
-		r.must(r.openTerminal("a").Close())
+		r.must(r.openTerminal().Close())
 		time.Sleep(5 * time.Second)
 		r.equal("sessions", len(r.Open()), 6)
 	})
@@ -71,13 +71,13 @@ func TestTerminalsShareNothingAndLeaveTheNodeItsSessions(t *testing.T) {
 func TestTerminalTellsAnExitFromASilentNode(t *testing.T) {
 	inRig(t, Config{}, func(r *rig) {
 		r.Nodes["a"] = memory.Node{Prompt: "$ ", Echo: true}
-		terminal := r.openTerminal("a")
+		terminal := r.openTerminal()
 		r.Open()[0].End()
 		_, err := io.ReadAll(terminal)
 		r.must(err)
 		r.must(terminal.Close())
 
-		terminal = r.openTerminal("a")
+		terminal = r.openTerminal()
 		defer terminal.Close()
 		r.Open()[0].Silence(time.Hour)
 		_, err = terminal.Write([]byte("x"))

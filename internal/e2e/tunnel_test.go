@@ -235,8 +235,8 @@ func unanswering(t *testing.T) string {
 	return listener.Addr().String()
 }
 
-func reachable(network, address string) bool {
-	conn, err := net.Dial(network, address)
+func reachable(address string) bool {
+	conn, err := net.Dial("tcp", address)
 	if err != nil {
 		return false
 	}
@@ -253,7 +253,7 @@ func TestListenerOutlastsItsSessionAndEndsWithItsCaller(t *testing.T) {
 	address := serveEach(t, listener, echo)
 	var group errgroup.Group
 	for range 100 {
-		group.Go(func() error { return map[bool]error{false: errors.New("unreachable")}[reachable("tcp", address)] })
+		group.Go(func() error { return map[bool]error{false: errors.New("unreachable")}[reachable(address)] })
 	}
 	must(t, group.Wait())
 	contains(t, failure(t, second(dialer.Listen(t.Context(), "tcp", address)), "LISTEN_FAILED").Cause, "in use")
@@ -262,11 +262,11 @@ func TestListenerOutlastsItsSessionAndEndsWithItsCaller(t *testing.T) {
 	must(t, err)
 	defer open.Close()
 	must(t, echoes(open, "before"), second(b.Client.CloseSessions(t.Context(), b.Route, false)))
-	eventually(t, "it moves on from a retired session", func() bool { return b.Sessions("") == 2 && reachable("tcp", address) })
+	eventually(t, "it moves on from a retired session", func() bool { return b.Sessions("") == 2 && reachable(address) })
 	must(t, echoes(open, "after"))
 	fired(t, "terminated", b.Terminate(""))
 	equal(t, "the node's client sees a reset", errors.Is(second(io.ReadAll(open)), syscall.ECONNRESET), true)
-	eventually(t, "it moves on from a lost session", func() bool { return reachable("tcp", address) })
+	eventually(t, "it moves on from a lost session", func() bool { return reachable(address) })
 
 	must(t, listener.Close())
 	eventually(t, "the port is free", func() bool { return second(net.Dial("tcp", address)) != nil })
@@ -301,7 +301,7 @@ func TestSocketsAreOpenedAsTheirUser(t *testing.T) {
 			asApp.User = "root"
 			privileged, err := asApp.Listen(t.Context(), "tcp", "127.0.0.1:0")
 			must(t, err)
-			equal(t, "root's listener", reachable("tcp", serveEach(t, privileged, echo)), true)
+			equal(t, "root's listener", reachable(serveEach(t, privileged, echo)), true)
 
 			must(t, second(b.Client.CloseSessions(t.Context(), b.Route, true)))
 			eventually(t, "the path is removed", func() bool { return second(os.Stat(path)) != nil })

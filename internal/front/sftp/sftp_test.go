@@ -28,7 +28,7 @@ func connect(t *testing.T, python, home string) *peer.Client {
 	var remote client.Cmd
 	Prepare(&remote)
 	cmd := exec.Command(remote.Args[0], remote.Args[1:]...)
-	cmd.Env, cmd.Stderr = append(remote.Env, "HOME="+home, "PATH="+bin+":/usr/bin:/bin"), t.Output()
+	cmd.Env, cmd.Stderr = append([]string{"HOME=" + home, "PATH=" + bin + ":/usr/bin:/bin"}, remote.Env...), t.Output()
 	stdin, inErr := cmd.StdinPipe()
 	stdout, outErr := cmd.StdoutPipe()
 	testbed.Must(t, inErr, outErr, cmd.Start())

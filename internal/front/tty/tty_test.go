@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 	"testing/iotest"
+	"time"
 )
 
 func TestEscapes(t *testing.T) {
@@ -27,7 +28,11 @@ func TestEscapes(t *testing.T) {
 func TestEscapeIsSeenBehindAPasteThatNobodyTakes(t *testing.T) {
 	left := make(chan struct{})
 	ReadKeys(io.MultiReader(strings.NewReader(strings.Repeat("line\n", 200_000)), strings.NewReader("\r~.")), '~', func() { close(left) })
-	<-left
+	select {
+	case <-left:
+	case <-time.After(time.Minute):
+		t.Fatal("the escape was not seen")
+	}
 }
 
 func TestResetLeavesOnlyAScreenThatWasEntered(t *testing.T) {
