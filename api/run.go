@@ -6,6 +6,7 @@ import (
 	"math"
 
 	"github.com/ssmd/ssmd/internal/daemon/broker"
+	"github.com/ssmd/ssmd/internal/daemon/script"
 	"github.com/ssmd/ssmd/internal/escape"
 	"github.com/ssmd/ssmd/internal/fault"
 	ssmdv1 "github.com/ssmd/ssmd/proto/ssmd/v1"
@@ -33,7 +34,24 @@ func start(ctx context.Context, in *ssmdv1.ExecStart) (*session.Process, error) 
 		return nil, err
 	}
 	options := broker.Options{Timeout: spec.GetTimeout().AsDuration(), NoStdin: in.GetNoStdin(), Dense: in.GetDense()}
+	if options.Script, err = fromScript(spec); err != nil {
+		return nil, err
+	}
 	return callOf(ctx).Start(ctx, route, command, options)
+}
+
+func fromScript(in *ssmdv1.Command) (*script.Script, error) {
+	if in.GetScript() == nil {
+		return nil, nil //nolint:nilnil // it is a line or an argv
+	}
+	if in.GetLine() != "" || len(in.GetArgv()) > 0 {
+		return nil, fault.Invalid("a command is a line, an argv or a script, and only one of them")
+	}
+	var args []string
+	for _, arg := range in.GetScript().GetArgs() {
+		args = append(args, string(arg))
+	}
+	return script.Parse(in.GetScript().GetText(), args)
 }
 
 func toSize(in *ssmdv1.TerminalSize) session.Size {

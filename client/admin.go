@@ -58,6 +58,16 @@ func (c *Client) Resolve(ctx context.Context, route Route, method string) (strin
 	return result(ctx, c, route.Target, response.GetId(), err)
 }
 
+// requireCurrent comes before a request with fields that the first release would ignore.
+func (c *Client) requireCurrent(ctx context.Context, route Route, method string) error {
+	_, err := c.rpc.ResolveTarget(c.outgoing(ctx, route.Target), &ssmdv1.ResolveTargetRequest{Route: c.route(route), Method: method})
+	if status.Code(err) == codes.Unimplemented {
+		return errEarlierRelease(route)
+	}
+	_, err = result(ctx, c, route.Target, 0, err)
+	return err
+}
+
 // TargetQuery chooses managed nodes.
 type TargetQuery struct {
 	// Tags are Key=Value pairs. A node must have every key, with one of the values given for it.

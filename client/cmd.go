@@ -28,6 +28,8 @@ type Cmd struct {
 	// arguments. Exactly one is set.
 	Line string
 	Args []string
+	// Script, if not nil, is a file's text, which is run by its #! line with Args as its arguments.
+	Script []byte
 	// Env holds NAME=value pairs to add to the session's environment.
 	Env []string
 	Dir string
@@ -99,6 +101,12 @@ func (c *Cmd) startMessage() *ssmdv1.ExecRequest {
 		Line: c.Line, Argv: slices.Clone(c.Args), Env: slices.Clone(c.Env), Cwd: c.Dir, User: validText(c.User), Timeout: durationpb.New(c.Timeout),
 		Login: c.Login, SideTerminal: c.SideTerminal, Grace: durationpb.New(c.Grace),
 	}
+	if c.Script != nil {
+		command.Argv, command.Script = nil, &ssmdv1.Script{Text: c.Script}
+		for _, arg := range c.Args {
+			command.Script.Args = append(command.Script.Args, []byte(arg))
+		}
+	}
 	command.Escaped = escape.IfNeeded(append(escape.Each(command.Argv, command.Env), &command.Line, &command.Cwd)...)
 	start := &ssmdv1.ExecStart{
 		Route: c.client.route(c.Route), Command: command, Dense: c.Dense,
@@ -124,6 +132,11 @@ func (c *Cmd) Start() (err error) {
 	start := c.startMessage()
 	if proto.Size(start) > maxMessage {
 		return &Error{Reason: string(fault.CommandTooLarge), Cause: "the command is over the limit of 1 MiB", Hint: "send a long script through stdin instead"}
+	}
+	if c.Script != nil {
+		if err := c.client.requireCurrent(c.ctx, c.Route, "Exec"); err != nil {
+			return err
+		}
 	}
 	stream, err := c.client.rpc.Exec(c.client.outgoing(c.ctx, c.Route.Target))
 	if err != nil {

@@ -142,4 +142,21 @@ func localError(doing string, err error) *Error {
 	return &Error{Reason: ReasonLocalFile, Cause: doing + ": " + err.Error(), wrapped: err}
 }
 
+// localFailure is e, unless that only follows from the end of ctx.
+func (c *Client) localFailure(ctx context.Context, route Route, e *Error) *Error {
+	if ctx.Err() != nil {
+		return c.failure(ctx, e, route.Target, false)
+	}
+	return e
+}
+
+func invalid(cause string) *Error { return &Error{Reason: string(fault.InvalidArgument), Cause: cause} }
+
+func errEarlierRelease(route Route) *Error {
+	return &Error{
+		Reason: string(fault.Unsupported), Target: validText(route.Target),
+		Cause: "the daemon is of an earlier release, and would ignore part of this request", Hint: "upgrade the daemon",
+	}
+}
+
 func validText(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }

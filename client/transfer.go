@@ -4,13 +4,14 @@ import (
 	"bytes"
 	"context"
 	"crypto/sha256"
-	"errors"
 	"hash"
 	"io"
 	"io/fs"
+	"os"
+	"strings"
 
 	"github.com/ssmd/ssmd/internal/escape"
-	"github.com/ssmd/ssmd/internal/front/localfs"
+	"github.com/ssmd/ssmd/internal/manifest"
 	ssmdv1 "github.com/ssmd/ssmd/proto/ssmd/v1"
 )
 
@@ -28,9 +29,32 @@ type TransferOptions struct {
 	// Bucket lets very large files go by way of S3.
 	Bucket *ssmdv1.Bucket
 
+	// Exclude holds patterns, as rsync has them, of what to leave out of a tree.
+	Exclude []string
+	// Owner is USER, USER:GROUP or :GROUP, for all that is copied.
+	Owner string
+	// Perms gives the source's modes also to what exists.
+	Perms bool
+	// Growing allows a file to grow while it is read. It is copied as long as it was at the start.
+	Growing bool
+	// Resume keeps, for a day, what has arrived of a copy that fails, and goes on from what was kept.
+	Resume bool
+	// Plan changes nothing. The result's Plan says what would be.
+	Plan bool
+
 	// OnProgress is told the bytes so far, and of how many, or -1.
 	OnProgress func(done, total int64)
 	OnWarning  func(string)
+}
+
+func (o *TransferOptions) validate() error {
+	if err := manifest.Excludes(o.Exclude).Validate(); err != nil {
+		return invalid(err.Error())
+	}
+	if o.Perms && o.Mode != nil {
+		return invalid("a copy takes either a mode or its source's, not both")
+	}
+	return nil
 }
 
 func (o *TransferOptions) progress(done, total int64) {
@@ -83,111 +107,41 @@ func (c *Client) Stat(ctx context.Context, route Route, remote string, checksum 
 	return result(ctx, c, route.Target, response, err)
 }
 
-// PutReader writes all of r to a file on a node, atomically.
-func (c *Client) PutReader(ctx context.Context, route Route, r io.Reader, remote string, options TransferOptions) (*ssmdv1.TransferResult, error) {
-	return c.put(ctx, route, remote, &ssmdv1.PutHeader{}, options, func(w io.Writer) error {
-		_, err := io.Copy(w, r)
-		return err
-	})
+// lastName returns the last part of a path, or "." if that names no entry.
+func lastName(path, separators string) string {
+	path = strings.TrimRight(path, separators)
+	if name := path[strings.LastIndexAny(path, separators)+1:]; name != "" && name != ".." && path != "~" {
+		return name
+	}
+	return "."
 }
 
-func (c *Client) put(ctx context.Context, route Route, remote string, header *ssmdv1.PutHeader, options TransferOptions, write func(io.Writer) error) (*ssmdv1.TransferResult, error) {
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	header.Route, header.Options, header.Remote = c.route(route), options.proto(), options.remote(remote, &header.Name)
-	if options.Mode != nil {
-		header.Mode, header.ForceMode = new(localfs.Bits(*options.Mode)), true
+// remoteName also splits at backslashes in a path that starts as Windows's do.
+func remoteName(path string) string {
+	start, _, hasBackslash := strings.Cut(path, `\`)
+	isDrive := strings.HasSuffix(start, ":") && !strings.Contains(start, "/")
+	if hasBackslash && (start == "" || start == "~" || isDrive) {
+		return lastName(path, `/\`)
 	}
-	stream, err := c.rpc.Put(c.outgoing(ctx, route.Target))
-	if err != nil {
-		return nil, c.failure(ctx, err, route.Target, false)
-	}
-	go func() {
-		out := &uploadWriter{stream: stream, digester: newDigester()}
-		_ = stream.Send(&ssmdv1.PutRequest{Message: &ssmdv1.PutRequest_Header{Header: header}}) // a failure shows in Recv
-		if err := write(out); err == nil {
-			_ = stream.Send(&ssmdv1.PutRequest{Message: &ssmdv1.PutRequest_Commit{Commit: out.digest()}})
-		} else if !out.ended {
-			cancel(localError("reading the source", err))
-		}
-	}()
-	total := int64(-1)
-	if header.GetDigest() != nil {
-		total = header.GetDigest().GetSize()
-	}
-	for {
-		response, err := stream.Recv()
-		switch message := response.GetMessage().(type) {
-		case *ssmdv1.PutResponse_Progress:
-			options.progress(message.Progress, total)
-		case *ssmdv1.PutResponse_Warning:
-			options.warn(message.Warning)
-		case *ssmdv1.PutResponse_Result:
-			return message.Result, nil
-		}
-		if err != nil {
-			e := c.failure(ctx, err, route.Target, true)
-			e.MayHaveStarted = e.MayHaveStarted && e.Reason != ReasonLocalFile // there was no commit
-			return nil, e
-		}
-	}
+	return lastName(path, "/")
 }
 
-type uploadWriter struct {
-	*digester
-	stream ssmdv1.SsmdService_PutClient
-	ended  bool
+// digestOf reads a regular file from its start, without moving its offset.
+func digestOf(ctx context.Context, f *os.File, size int64) (*ssmdv1.Digest, error) {
+	d := newDigester()
+	err := d.read(ctx, f, size)
+	return d.digest(), err
 }
 
-func (w *uploadWriter) Write(p []byte) (int, error) {
-	for sent := 0; sent < len(p); sent += chunkSize {
-		chunk := bytes.Clone(p[sent:min(len(p), sent+chunkSize)])
-		if err := w.stream.Send(&ssmdv1.PutRequest{Message: &ssmdv1.PutRequest_Data{Data: chunk}}); err != nil {
-			w.ended = true
-			return sent, err
+// read gives up without an error when ctx ends, which the call that follows will report.
+func (d *digester) read(ctx context.Context, f *os.File, size int64) error {
+	const step = 64 << 20
+	for at := int64(0); at < size && ctx.Err() == nil; at += step {
+		if _, err := io.Copy(d, io.NewSectionReader(f, at, min(step, size-at))); err != nil {
+			return err
 		}
 	}
-	return w.digester.Write(p)
+	return nil
 }
 
-// GetWriter copies a file on a node to w. What has been written is not verified until it succeeds.
-func (c *Client) GetWriter(ctx context.Context, route Route, remote string, w io.Writer, options TransferOptions) (*ssmdv1.TransferResult, error) {
-	return c.get(ctx, route, remote, nil, options, func(*ssmdv1.FileInfo) (io.Writer, error) { return w, nil })
-}
-
-func (c *Client) get(ctx context.Context, route Route, remote string, have *ssmdv1.Digest, options TransferOptions, open func(*ssmdv1.FileInfo) (io.Writer, error)) (*ssmdv1.TransferResult, error) {
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	request := &ssmdv1.GetRequest{Route: c.route(route), Remote: options.remote(remote), Options: options.proto(), Tree: options.Recursive, Have: have}
-	stream, err := c.rpc.Get(c.outgoing(ctx, route.Target), request)
-	received, total := newDigester(), int64(-1)
-	var out io.Writer
-	for err == nil {
-		var response *ssmdv1.GetResponse
-		var localErr error
-		response, err = stream.Recv()
-		switch message := response.GetMessage().(type) {
-		case *ssmdv1.GetResponse_Info:
-			out, localErr = open(message.Info)
-			if message.Info.GetType() == ssmdv1.FileType_FILE_TYPE_REGULAR && message.Info.GetSize() > 0 {
-				total = message.Info.GetSize()
-			}
-		case *ssmdv1.GetResponse_Data:
-			localErr = errors.Join(write(out, message.Data), write(received, message.Data))
-			options.progress(received.size, total)
-		case *ssmdv1.GetResponse_Warning:
-			options.warn(message.Warning)
-		case *ssmdv1.GetResponse_Result:
-			if out == nil || !message.Result.GetUnchanged() && !received.matches(message.Result.GetDigest()) {
-				return nil, &Error{Reason: "CHECKSUM_MISMATCH", Target: route.Target, Cause: "what came from the daemon has another SHA-256 than the node's file"}
-			}
-			return message.Result, nil
-		}
-		if localErr != nil {
-			return nil, localError("writing the destination", localErr)
-		}
-	}
-	e := c.failure(ctx, err, route.Target, stream != nil)
-	e.MayHaveStarted = false // a get changes nothing there
-	return nil, e
-}
+func errTreeMode() *Error { return invalid("a mode can be given to a file, not to a tree") }

@@ -23,6 +23,8 @@ type execOptions struct {
 	common
 	fleet             fleetOptions
 	words             []string
+	scriptFile        string
+	script            []byte
 	timeout, grace    time.Duration
 	env               []string
 	dir, user         string
@@ -56,7 +58,11 @@ func newExecCommand(run func(*execOptions) error) *cobra.Command {
 					return err
 				}
 			}
-			if len(o.words) == 0 {
+			if cmd.Flags().Changed("script") {
+				if o.script, err = readScript(o.scriptFile); err != nil {
+					return err
+				}
+			} else if len(o.words) == 0 {
 				return fmt.Errorf("too few arguments; usage: %s", cmd.UseLine())
 			}
 			if err := o.fleet.validate(cmd, o.route.Target); err != nil {
@@ -73,6 +79,7 @@ func newExecCommand(run func(*execOptions) error) *cobra.Command {
 	flags.Var((*durationFlag)(&o.timeout), "timeout", "cancel the command after this long")
 	flags.Var((*durationFlag)(&o.grace), "grace", "give a cancelled command this long between SIGTERM and SIGKILL (default 300ms)")
 	flags.StringArrayVar(&o.env, "env", nil, "set `NAME=value`, or pass on the local NAME; may be repeated")
+	flags.StringVar(&o.scriptFile, "script", "", "run this local `file` by its #! line, with the words after TARGET as its arguments")
 	flags.StringVar(&o.dir, "cwd", "", "run in this `folder`")
 	flags.StringVar(&o.user, "user", "", "run as this user, through sudo")
 	flags.BoolVarP(&o.noStdin, "no-stdin", "n", false, "give the command an empty stdin")
@@ -109,6 +116,15 @@ func (o *execOptions) run() error {
 	return err
 }
 
+func readScript(path string) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, fmt.Errorf("--script: %w", err)
+	}
+	defer f.Close()
+	return io.ReadAll(io.LimitReader(f, 1<<20)) // the daemon's limit is lower
+}
+
 func openResultFD(fd int) (*os.File, error) {
 	var stat syscall.Stat_t
 	if fd == 0 {
@@ -121,9 +137,11 @@ func openResultFD(fd int) (*os.File, error) {
 }
 
 func (o *execOptions) command(ctx context.Context, c *client.Client, target string) *client.Cmd {
-	cmd := c.Command(ctx, o.route, o.words[0], o.words[1:]...)
-	if len(o.words) == 1 {
-		cmd = c.Shell(ctx, o.route, o.words[0])
+	cmd := c.Shell(ctx, o.route, "")
+	if len(o.words) == 1 && o.script == nil {
+		cmd.Line = o.words[0]
+	} else {
+		cmd.Args, cmd.Script = o.words, o.script
 	}
 	cmd.Route.Target = target
 	cmd.Env = o.env

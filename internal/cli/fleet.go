@@ -62,6 +62,8 @@ type fleetJob struct {
 	failed func(node string, err error) jsonResult
 	// interrupt, if set, passes the first Ctrl-C on, and reports whether anything was running.
 	interrupt func() bool
+	// progress and summary, if set, add to the status line, and say at the end what was done.
+	progress, summary func() string
 }
 
 // run does a job on every chosen node. The status is that of the worst failure.
@@ -86,6 +88,7 @@ func (f *fleetOptions) run(o *common, job fleetJob) error {
 	}
 
 	tally := &tally{screen: screen, total: len(nodes), failed: map[string][]string{}}
+	stopShowing := tally.keepShowing(job.progress)
 	skipped := fleet.FanOut[fleet.Member, jsonResult]{
 		Concurrency: f.concurrency, Patience: o.route.ConnectTimeout,
 		Work: func(node fleet.Member) (jsonResult, error) {
@@ -111,7 +114,11 @@ func (f *fleetOptions) run(o *common, job fleetJob) error {
 			screen.printWith(os.Stdout, asJSON(map[string]any{"target": node.Label, "skipped": true}))
 		}
 	}
+	stopShowing()
 	screen.setStatus("")
+	if job.summary != nil && !o.json {
+		say(os.Stderr, "%d of %d nodes done: %s", tally.done-tally.failures, tally.total, job.summary())
+	}
 	cause := context.Cause(ctx)
 	if cause == nil && interrupted.Load() && len(tally.skipped)+tally.cancelled > 0 {
 		cause = interruption(syscall.SIGINT)

@@ -6,6 +6,8 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync/atomic"
+	"time"
 
 	"github.com/ssmd/ssmd/client"
 )
@@ -19,6 +21,9 @@ type tally struct {
 	failed                    map[string][]string // nodes by what went wrong
 	worst                     int                 // exit status
 	skipped                   []string
+
+	counts atomic.Pointer[string] // the status line's start
+	more   func() string
 }
 
 func (t *tally) add(node string, err error) {
@@ -53,7 +58,33 @@ func (t *tally) reportFailure(node string, failure *client.Error) (what string) 
 }
 
 func (t *tally) show(running int) {
-	t.screen.setStatus(fmt.Sprintf("%d of %d nodes done, %d failed, %d running", t.done, t.total, t.failures, running))
+	t.counts.Store(new(fmt.Sprintf("%d of %d nodes done, %d failed, %d running", t.done, t.total, t.failures, running)))
+	t.draw()
+}
+
+func (t *tally) draw() {
+	if counts := t.counts.Load(); counts != nil && t.more != nil {
+		t.screen.setStatus(*counts + ", " + t.more())
+	} else if counts != nil {
+		t.screen.setStatus(*counts)
+	}
+}
+
+// keepShowing adds more's text to the status line, and keeps that fresh.
+func (t *tally) keepShowing(more func() string) (stop func()) {
+	t.more = more
+	stopping := make(chan struct{})
+	go func() {
+		for {
+			select {
+			case <-stopping:
+				return
+			case <-time.After(200 * time.Millisecond):
+				t.draw()
+			}
+		}
+	}()
+	return func() { stopping <- struct{}{} }
 }
 
 func (t *tally) summarise(interrupted error) error {

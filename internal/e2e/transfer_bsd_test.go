@@ -18,7 +18,7 @@ func TestTransfersWithTheToolsOfMacOS(t *testing.T) {
 	for _, name := range []string{"stat", "touch", "cp", "date", "mv", "readlink"} {
 		must(t, os.Symlink("tool.py", tools+"/"+name))
 	}
-	b := testbed.New(t, testbed.On(sandbox.Node{Path: tools + ":/usr/bin:/bin", Without: []string{"sha256sum"}}))
+	b := testbed.New(t, testbed.On(sandbox.Node{Path: tools + ":/usr/bin:/bin", Without: []string{"sha256sum", "python3"}}))
 	b.Expect("stat -c %s / 2>/dev/null || echo refused", "refused\n")
 
 	here, there, back := testbed.Dir(t), testbed.Dir(t), testbed.Dir(t)

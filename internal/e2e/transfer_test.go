@@ -237,7 +237,8 @@ func TestNodeCannotWriteOutsideTheDestination(t *testing.T) {
 	t.Parallel()
 	bin, outside := testbed.Dir(t), testbed.Dir(t)
 	must(t, os.WriteFile(bin+"/tar", []byte("#!/bin/sh\ncat "+bin+"/stream\n"), 0o755))
-	b := testbed.New(t, testbed.On(sandbox.Node{Path: bin + ":/usr/bin:/bin"}))
+	// Without find, a tree comes as the node's own tar stream.
+	b := testbed.New(t, testbed.On(sandbox.Node{Path: bin + ":/usr/bin:/bin", Without: []string{"find"}}))
 	write(t, outside+"/victim", "safe")
 	want := listing(t, outside, true)
 	file := func(name string) tar.Header { return tar.Header{Name: name, Typeflag: tar.TypeReg, Mode: 0o6755} }

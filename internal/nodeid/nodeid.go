@@ -40,6 +40,12 @@ func Parse(target string) (id, region string) {
 	return target, region
 }
 
+// IsID reports whether a word is the id of an instance or a hybrid node.
+func IsID(word string) bool {
+	idShape, _ := shapes()
+	return idShape.MatchString(word)
+}
+
 // IsName reports whether a target must be looked up.
 func IsName(target string) bool {
 	id, _ := Parse(target)

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/ssmd/ssmd/internal/daemon/access"
+	"github.com/ssmd/ssmd/internal/daemon/script"
 	"github.com/ssmd/ssmd/internal/daemon/transfer"
 	"github.com/ssmd/ssmd/session"
 )
@@ -14,14 +15,20 @@ import (
 type Options struct {
 	Timeout        time.Duration
 	NoStdin, Dense bool
+	// Script, if set, is what the command runs.
+	Script *script.Script
 }
 
 // Start sends a command.
 func (c *Call) Start(ctx context.Context, route Route, command session.Command, options Options) (*session.Process, error) {
+	text := commandText(command)
+	if options.Script != nil {
+		command.Line, command.PowerShell, text = options.Script.Line(), options.Script.PowerShell(), options.Script.String()
+	}
 	if err := session.ValidateCommand(command); err != nil {
 		return nil, err
 	}
-	c.entry.Command = commandText(command)
+	c.entry.Command = text
 	request, err := c.authorize(ctx, route, access.Request{User: &command.User})
 	if err != nil {
 		return nil, err

@@ -2,6 +2,7 @@ package transfer
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -9,12 +10,13 @@ import (
 	"fmt"
 	"hash"
 	"io"
+	"iter"
+	"strconv"
 	"strings"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/ssmd/ssmd/internal/fault"
+	"github.com/ssmd/ssmd/internal/manifest"
 	"github.com/ssmd/ssmd/session"
 )
 
@@ -31,6 +33,9 @@ type Info struct {
 	Size     int64
 	Mode     uint32
 	Modified time.Time
+	Sparse   bool
+	// Resumed is where a download's data starts.
+	Resumed int64
 }
 
 // Download is what to get.
@@ -39,17 +44,39 @@ type Download struct {
 	Tree bool
 	// Have spares an identical file the transfer.
 	Have *Digest
+	// Kept is the start of the file, which an earlier attempt has delivered.
+	Kept *Digest
+	// Growing allows a file to grow meanwhile. With Plan, a file is only compared.
+	Growing, Plan bool
+	// List asks for a directory's entries in place of its tar stream, if the node can give them.
+	List, Sums bool
+	Exclude    manifest.Excludes
+	OnEntries  func([]manifest.Entry) error
+	// Only limits the tar stream to these files.
+	Only []manifest.Entry
 	// OnInfo is called once, before any data.
 	OnInfo func(Info) error
 	// Data is not verified until Get has succeeded.
 	Data io.Writer
 }
 
-// header is the open script's first line.
+func (d *Download) validate() error {
+	if err := d.Exclude.Validate(); err != nil {
+		return fault.Invalid(err.Error())
+	}
+	if d.Kept != nil && (d.Kept.Size == 0 || d.Kept.Size%rangeSize != 0) {
+		return fault.Invalid("a get resumes after a whole number of MiB")
+	}
+	return nil
+}
+
+// header is the open script's first line, and what else is needed to read the file.
 type header struct {
 	Info
 	how, packing string
 	facts        string // the same for as long as the file is
+	member       string // its name in the job's tree, if it is in one
+	growing      bool
 }
 
 func readHeader(stdout *bufio.Reader) (h header, err error) {
@@ -57,28 +84,22 @@ func readHeader(stdout *bufio.Reader) (h header, err error) {
 	if endsEarly(err) {
 		return h, err
 	}
-	var modified int64
-	if words := strings.SplitN(strings.TrimSpace(string(line)), " ", 4); len(words) == 4 {
+	var blocks, modified int64
+	if words := strings.SplitN(strings.TrimSpace(string(line)), " ", 5); len(words) == 5 {
 		h.Type = words[0]
 		h.how = words[1]
 		h.packing = words[2]
-		h.facts = words[3]
+		blocks, _ = strconv.ParseInt(words[3], 10, 64)
+		h.facts = words[4]
 	}
 	if _, err := fmt.Sscanf(h.facts, "%d %o %d", &h.Size, &h.Mode, &modified); err != nil || h.Size < 0 {
 		return h, &fault.Error{Reason: fault.FileError, Cause: fmt.Sprintf("the node's description %.100q is unreadable", line)}
 	}
-	h.Modified = time.Unix(modified, 0)
+	h.Modified, h.Sparse = time.Unix(modified, 0), manifest.HasHoles(h.Size, blocks)
 	return h, nil
 }
 
-func checksumIn(stderr string) string {
-	for line := range strings.Lines(stderr) {
-		if sum, ok := strings.CutPrefix(line, checksumPrefix); ok {
-			return strings.TrimSpace(sum)
-		}
-	}
-	return ""
-}
+func checksumIn(stderr string) string { return cmp.Or(linesWith(stderr, checksumPrefix)...) }
 
 // Stat describes the path, with a regular file's SHA-256 if that is asked for.
 func (j *Job) Stat(ctx context.Context, checksum bool) (info Info, sum []byte, err error) {
@@ -113,9 +134,11 @@ func (s *sink) digest() Digest { return Digest{s.size, [sha256.Size]byte(s.hash.
 
 // Get reads a file or a tree.
 func (j *Job) Get(ctx context.Context, d Download) (Result, error) {
+	if err := d.validate(); err != nil {
+		return Result{}, err
+	}
 	out := &sink{to: d.Data, hash: sha256.New()}
 	h, sum, err := j.open(ctx, d, out)
-	viaS3 := false
 	switch {
 	case err != nil:
 		return Result{}, err
@@ -123,40 +146,102 @@ func (j *Job) Get(ctx context.Context, d Download) (Result, error) {
 		result := j.result(*d.Have, j.Path)
 		result.Unchanged = true
 		return result, nil
-	case h.how == "ranges":
-		viaS3 = j.useS3(ctx, h.Size)
-		if viaS3 {
-			err = j.getViaS3(ctx, h, out)
-		} else {
-			err = j.getRanges(ctx, h, out)
-		}
-		if err == nil {
-			sum, err = j.recheck(ctx, h)
-		}
+	case h.how == "ranges" || h.how == "rest" && d.Kept != nil:
+		return j.getLarge(ctx, h, out)
+	case len(d.Only) > 0:
+		err = j.fetch(ctx, d, h, out)
+	case h.how == "inline" || !d.Plan && !d.List:
+		err = j.verifyInline(ctx, h, sum, out.digest())
 	}
-	if err == nil {
-		err = j.verify(sum, out.digest())
+	return j.result(out.digest(), j.Path), err
+}
+
+// verifyInline tells damage from a file that was written to between its two readings.
+func (j *Job) verifyInline(ctx context.Context, h header, sum string, digest Digest) error {
+	mismatch := j.verify(sum, digest)
+	if mismatch == nil || h.Type != Regular {
+		return mismatch
+	}
+	_, changed := j.recheck(ctx, h)
+	return cmp.Or(changed, mismatch)
+}
+
+func (j *Job) getLarge(ctx context.Context, h header, out *sink) (_ Result, err error) {
+	viaS3 := j.useS3(ctx, h.Size-h.Resumed)
+	if viaS3 {
+		err = j.getViaS3(ctx, h, out)
+	} else {
+		err = j.inOrder(ctx, j.ranges(h, out))
+	}
+	if err != nil {
+		return Result{}, err
+	}
+	sum, err := j.recheck(ctx, h)
+	if err != nil {
+		return Result{}, err
 	}
 	result := j.result(out.digest(), j.Path)
-	result.ViaS3 = viaS3
+	result.ViaS3, result.Resumed = viaS3, h.Resumed
+	if h.Resumed > 0 { // only the client has the whole to check
+		result.Digest = Digest{Size: h.Size}
+		_, _ = hex.Decode(result.Digest.SHA256[:], []byte(sum[:min(len(sum), 2*sha256.Size)]))
+		return result, nil
+	}
+	err = j.verify(sum, result.Digest)
+	if err != nil && h.growing {
+		err = j.changed("it was rewritten while it was read, and did not just grow")
+	}
 	return result, err
 }
 
-// open describes the path, and copies its contents if they come inline.
+func (j *Job) changed(cause string) error {
+	e := scriptError(21, cause)
+	e.Cause = fmt.Sprintf("%q: %s", j.Path, e.Cause)
+	return e
+}
+
+func (d *Download) openStep() step {
+	s := step{script: getOpen, args: digestArgs(d.Have), bulk: d.Tree && !d.List}
+	s.args["tree"], s.args["inline"] = flag(d.Tree), stripeFrom
+	s.args["plan"], s.args["growing"] = flag(d.Plan), flag(d.Growing)
+	if d.Growing {
+		s.args["inline"] = 1 // only ranges stop at the size that it had
+	}
+	if d.Kept != nil {
+		s.args["kept"], s.args["kept_sha"] = d.Kept.Size, hex.EncodeToString(d.Kept.SHA256[:])
+	}
+	if d.List {
+		s.script = getList
+		s.args["list"], s.args["sums"], s.args["prune"] = flag(true), flag(d.Sums), prunings(d.Exclude)
+	}
+	if len(d.Only) > 0 {
+		s.args["stat"], s.bulk = "only", false
+	}
+	return s
+}
+
+// open describes the path, and passes on its contents or its entries if they come inline.
 func (j *Job) open(ctx context.Context, d Download, out *sink) (first header, sum string, err error) {
-	args := digestArgs(d.Have)
-	args["tree"], args["inline"] = flag(d.Tree), stripeFrom
-	s := step{script: getOpen, args: args, bulk: d.Tree, once: func() bool { return first.Type == Special }}
+	var entries []manifest.Entry
+	s := d.openStep()
+	s.once = func() bool { return first.Type == Special }
 	s.talk = func(stdout *bufio.Reader, _ *session.Process) error {
 		h, err := readHeader(stdout)
+		h.growing = d.Growing
+		if h.how == "rest" && d.Kept != nil {
+			h.Resumed = d.Kept.Size
+		}
 		switch {
 		case err != nil:
 		case h.Type == Directory && !d.Tree:
 			err = &fault.Error{Reason: fault.FileError, Cause: "it is a directory", Hint: "-r copies a tree"}
 		case first.Type == "":
 			first, err = h, d.OnInfo(h.Info)
-		case h.how != first.how || h.Size > 0 && h.facts != first.facts:
+		case h.how != first.how || h.how == "inline" && h.Size > 0 && h.facts != first.facts:
 			err = scriptError(21, "it changed while it was read")
+		}
+		if err == nil && h.how == "list" {
+			entries, err = readTree(h.packing, stdout, d.Exclude)
 		}
 		if err != nil || h.how != "inline" {
 			return err
@@ -171,57 +256,36 @@ func (j *Job) open(ctx context.Context, d Download, out *sink) (first header, su
 		return err
 	}
 	stderr, err := j.run(ctx, s)
+	if err == nil && len(entries) > 0 {
+		err = d.OnEntries(entries)
+	}
 	return first, checksumIn(stderr), err
 }
 
-// getRanges keeps a few more ranges in hand than there are stripes, so that
-// one slow range does not idle the others.
-func (j *Job) getRanges(ctx context.Context, h header, out io.Writer) error {
-	group, ctx := errgroup.WithContext(ctx)
-	inOrder := make(chan chan []byte, j.stripes()+4)
-	stripes := make(chan struct{}, j.stripes())
-	group.Go(func() error {
-		defer close(inOrder)
-		for offset := int64(0); offset < h.Size; offset += rangeSize {
-			arrived := make(chan []byte, 1)
-			select {
-			case inOrder <- arrived:
-			case <-ctx.Done():
-				return ctx.Err()
-			}
-			stripes <- struct{}{}
-			group.Go(func() error {
-				defer func() { <-stripes }()
-				data := rangeBuffers.Get().(*[rangeSize]byte)[:min(rangeSize, h.Size-offset)]
-				err := j.getRange(ctx, h, offset, data)
-				if err == nil {
-					arrived <- data
-				}
-				return err
-			})
-		}
-		return nil
-	})
-	group.Go(func() error {
-		for arrived := range inOrder {
-			select {
-			case data := <-arrived:
-				if _, err := out.Write(data); err != nil {
+// ranges yields what is still to come of a file.
+func (j *Job) ranges(h header, out io.Writer) iter.Seq[piece] {
+	return func(yield func(piece) bool) {
+		for offset := h.Resumed; offset < h.Size; offset += rangeSize {
+			fetch := func(ctx context.Context) (func() error, error) {
+				buffer := rangeBuffers.Get().(*[rangeSize]byte)
+				data := buffer[:min(rangeSize, h.Size-offset)]
+				deliver := func() error {
+					defer rangeBuffers.Put(buffer)
+					_, err := out.Write(data)
 					return err
 				}
-				rangeBuffers.Put((*[rangeSize]byte)(data[:rangeSize]))
-			case <-ctx.Done():
-				return ctx.Err()
+				return deliver, j.getRange(ctx, h, offset, data)
+			}
+			if !yield(fetch) {
+				return
 			}
 		}
-		return nil
-	})
-	return group.Wait()
+	}
 }
 
 func (j *Job) getRange(ctx context.Context, h header, offset int64, data []byte) error {
 	packing, short := j.choosePacking(h.packing), false
-	args := map[string]any{"block": offset / blockSize, "blocks": rangeSize / blockSize, "packing": packing}
+	args := map[string]any{"block": offset / blockSize, "blocks": rangeSize / blockSize, "packing": packing, "member": h.member}
 	_, err := j.run(ctx, step{script: getRange, args: args, bulk: true, talk: func(stdout *bufio.Reader, _ *session.Process) error {
 		wire := &countingReader{Reader: stdout}
 		contents, err := unpack(packing, wire)
@@ -235,6 +299,9 @@ func (j *Job) getRange(ctx context.Context, h header, offset int64, data []byte)
 		return err
 	}})
 	if e, ok := errors.AsType[*fault.Error](err); ok && short && e.Reason == fault.FileError {
+		if h.member != "" || h.growing {
+			return j.changed(printable(cmp.Or(h.member, "it")) + " was cut short while it was read")
+		}
 		if _, changed := j.recheck(ctx, h); changed != nil {
 			return changed
 		}
@@ -243,7 +310,8 @@ func (j *Job) getRange(ctx context.Context, h header, offset int64, data []byte)
 }
 
 func (j *Job) recheck(ctx context.Context, h header) (sum string, err error) {
-	_, err = j.run(ctx, step{script: getRecheck, args: map[string]any{"facts": h.facts}, talk: func(stdout *bufio.Reader, _ *session.Process) error {
+	args := map[string]any{"facts": h.facts, "length": h.Size, "growing": flag(h.growing), "member": h.member}
+	_, err = j.run(ctx, step{script: getRecheck, args: args, talk: func(stdout *bufio.Reader, _ *session.Process) error {
 		line, err := stdout.ReadSlice('\n')
 		sum = string(line)
 		return err

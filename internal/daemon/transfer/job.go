@@ -11,9 +11,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"path"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/ssmd/ssmd/internal/fault"
 	"github.com/ssmd/ssmd/phases"
@@ -33,6 +36,7 @@ const (
 	askFrom = 64 << 10
 
 	maxAttempts = 5
+	maxPath     = 32 << 10
 )
 
 // Digest identifies contents.
@@ -47,6 +51,10 @@ type Result struct {
 	Path              string
 	Unchanged, ViaS3  bool
 	Sessions, Retries int
+	// InPlace counts the files that were overwritten, as no rename could replace them.
+	InPlace int
+	// Resumed is how many bytes an earlier attempt had left.
+	Resumed int64
 }
 
 // Job is one transfer. Its errors are *fault.Error, unless the caller's own streams fail.
@@ -60,8 +68,11 @@ type Job struct {
 	Bucket    *Bucket
 	OnWarning func(string)
 
-	shared   []string // arguments of every step
-	retries  atomic.Int64
+	shared  []string // arguments of every step
+	retries atomic.Int64
+	inPlace atomic.Int64
+	// startsIn is the session's directory, if a relative path was taken from there and that is no home.
+	startsIn atomic.Pointer[string]
 	sessions sync.Map
 	// scriptsLitter is set where a script has no trap to remove its temporary file when it is stopped.
 	scriptsLitter atomic.Bool
@@ -73,7 +84,7 @@ func (j *Job) Validate() error {
 	switch {
 	case j.Path == "":
 		return fault.Invalid("the path on the node is empty")
-	case len(j.Path) > 32<<10 || strings.ContainsRune(j.Path, 0):
+	case len(j.Path) > maxPath || strings.ContainsRune(j.Path, 0):
 		return fault.Invalid(fmt.Sprintf("%.60q is not a path", j.Path))
 	case j.Parallel > MaxParallel:
 		return fault.Invalid(fmt.Sprint("a transfer can use at most ", MaxParallel, " sessions"))
@@ -83,8 +94,8 @@ func (j *Job) Validate() error {
 
 func (j *Job) stripes() int { return cmp.Or(j.Parallel, min(j.Pool.MaxPerNode(), MaxParallel)) }
 
-func (j *Job) result(digest Digest, path string) Result {
-	result := Result{Digest: digest, Path: path, Retries: int(j.retries.Load())}
+func (j *Job) result(digest Digest, where string) Result {
+	result := Result{Digest: digest, Path: where, Retries: int(j.retries.Load()), InPlace: int(j.inPlace.Load())}
 	for range j.sessions.Range {
 		result.Sessions++
 	}
@@ -96,6 +107,8 @@ type step struct {
 	script script
 	args   map[string]any
 	bulk   bool
+	// grace is how long it may take to clean up when it is cancelled.
+	grace time.Duration
 	// once forbids a second attempt after the first may have had its effect.
 	once func() bool
 	// publishes marks the step after which the destination may be new.
@@ -112,6 +125,7 @@ func (j *Job) run(ctx context.Context, s step) (stderr string, err error) {
 	started := false // in any attempt
 	for attempt := 1; ; attempt++ {
 		stderr, err = j.attempt(ctx, s)
+		j.takeNotes(stderr)
 		e, ours := errors.AsType[*fault.Error](err)
 		if !ours {
 			return stderr, err
@@ -121,7 +135,7 @@ func (j *Job) run(ctx context.Context, s step) (stderr string, err error) {
 		mayRepeat := attempt < maxAttempts && ctx.Err() == nil && (s.once == nil || !s.once())
 		if !lost || !mayRepeat {
 			e = new(*e)
-			e.Cause = fmt.Sprintf("%q: %s", j.Path, e.Cause)
+			e.Cause = fmt.Sprintf("%q: %s", j.pathOf(s), e.Cause)
 			e.MayHaveStarted = started && s.publishes
 			return stderr, e
 		}
@@ -129,11 +143,31 @@ func (j *Job) run(ctx context.Context, s step) (stderr string, err error) {
 	}
 }
 
+// pathOf returns what a step is about.
+func (j *Job) pathOf(s step) string {
+	if member, _ := s.args["member"].(string); member != "" {
+		return path.Join(j.Path, member)
+	}
+	return j.Path
+}
+
+func (j *Job) takeNotes(stderr string) {
+	for _, note := range linesWith(stderr, notePrefix) {
+		switch word, value, _ := strings.Cut(note, " "); word {
+		case "from":
+			j.startsIn.Store(&value)
+		case "in-place":
+			count, _ := strconv.ParseUint(value, 10, 24)
+			j.inPlace.Add(int64(count))
+		}
+	}
+}
+
 func (j *Job) attempt(ctx context.Context, s step) (string, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	command := s.script.command()
-	command.User = j.User
+	command.User, command.Grace = j.User, s.grace
 	command.Env = append([]string{"x_path=" + j.Path}, j.shared...)
 	for name, value := range s.args {
 		command.Env = append(command.Env, fmt.Sprint("x_", name, "=", value))
@@ -162,7 +196,7 @@ func (j *Job) attempt(ctx context.Context, s step) (string, error) {
 		stdout = writer
 		go func() {
 			defer close(talked)
-			talkErr = s.talk(bufio.NewReader(reader), process)
+			talkErr = s.talk(bufio.NewReaderSize(reader, maxPath+100), process)
 			if talkErr != nil && !endsEarly(talkErr) {
 				cancel()
 			}
@@ -210,11 +244,15 @@ func scriptError(status int64, stderr string) *fault.Error {
 		e.Reason = fault.FileNotFound
 	case status == 21 || strings.Contains(stderr, "changed as we read it"):
 		e.Reason = fault.FileChanged
-		e.Hint = "copy it on the node first, or try again when nothing writes to it"
+		e.Hint = "--growing copies a log as far as it had come; otherwise try again when nothing writes to it"
 	case status == 22:
 		e.Reason = fault.ChecksumMismatch
 		e.Hint = "nothing was replaced; try again"
-	case strings.Contains(strings.ToLower(stderr), "permission denied"):
+	case status == 23:
+		e.Reason = fault.Unsupported
+	case strings.Contains(stderr, "as a relative path starts"):
+		e.Hint = "'~/', with its quotes, is the home directory on the node"
+	case strings.Contains(strings.ToLower(stderr), "permission denied") || strings.Contains(stderr, "not permitted"):
 		e.Hint = "--user root reads and writes through sudo"
 	}
 	return e
@@ -224,7 +262,8 @@ func printable(stderr string) string {
 	var lines []string
 	for line := range strings.Lines(phases.Printable(stderr)) {
 		line = strings.TrimSpace(line)
-		if line != "" && !strings.HasPrefix(line, checksumPrefix) && len(lines) < 4 {
+		forDaemon := strings.HasPrefix(line, checksumPrefix) || strings.HasPrefix(line, notePrefix)
+		if line != "" && !forDaemon && len(lines) < 4 {
 			lines = append(lines, line[:min(len(line), 500)])
 		}
 	}

@@ -3,6 +3,7 @@ package transfer
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
@@ -11,6 +12,8 @@ import (
 	"fmt"
 	"hash"
 	"io"
+	"path"
+	"regexp"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -22,8 +25,11 @@ import (
 )
 
 const (
-	// Well inside the two minutes after which the node's guard removes a temporary file.
-	touchInterval  = 30 * time.Second
+	// Well inside the time after which the node's guard removes a temporary file.
+	touchInterval = 30 * time.Second
+	guardPatience = 2 * time.Minute
+	// Unpacking a large tree leaves much to remove.
+	unpackGrace    = 15 * time.Second
 	discardTimeout = 20 * time.Second
 	// A source that takes longer than this to fill a step has its destination checked meanwhile.
 	slowSource = 200 * time.Millisecond
@@ -40,6 +46,10 @@ type Upload struct {
 	ForceMode bool
 	// Expected, if known, spares an identical file the transfer and allows S3.
 	Expected *Digest
+	// Owner is USER, USER:GROUP or :GROUP.
+	Owner string
+	// Perms gives what exists in a tree its source's mode.
+	Perms, Resume, Sparse bool
 
 	// Data ends in io.EOF only if the sender has committed; Committed is then valid.
 	Data       io.Reader
@@ -54,8 +64,24 @@ func (u *Upload) Validate() error {
 		return fault.Invalid(fmt.Sprintf("%.60q is not a file's name", u.Name))
 	case u.Mode > 0o7777:
 		return fault.Invalid(fmt.Sprintf("%o is not a mode", u.Mode))
+	case !ownerForm.MatchString(u.Owner):
+		return fault.Invalid(fmt.Sprintf("%.60q is not USER, USER:GROUP or :GROUP", u.Owner))
 	}
 	return nil
+}
+
+var ownerForm = regexp.MustCompile(`^(\w[\w.@$\\ -]*)?(:\w[\w.@$\\ -]*)?$`)
+
+// share sets the arguments of each of the upload's steps.
+func (j *Job) share(u *Upload) {
+	id := strings.ToLower(rand.Text()[:16])
+	if u.Resume {
+		id = resumeID(j, u)
+	}
+	j.shared = []string{
+		"x_id=" + id, "x_name=" + u.Name, "x_tree=" + flag(u.Tree), fmt.Sprintf("x_mode=%o", u.Mode), "x_force=" + flag(u.ForceMode),
+		"x_owner=" + u.Owner, "x_perms=" + flag(u.Perms), "x_resume=" + flag(u.Resume), "x_sparse=" + flag(u.Sparse),
+	}
 }
 
 // source hashes an upload, and ends only if that agrees with the sender.
@@ -82,8 +108,8 @@ func (s *source) digest() Digest { return Digest{s.size, [sha256.Size]byte(s.has
 type offer struct{ verdict, packing, path string }
 
 func (o *offer) read(stdout *bufio.Reader) error {
-	reply, err := bufio.NewReader(io.LimitReader(stdout, 64<<10)).ReadString(0)
-	if words := strings.SplitN(strings.TrimSuffix(reply, "\x00"), " ", 3); len(words) == 3 {
+	reply, err := stdout.ReadSlice(0)
+	if words := strings.SplitN(strings.TrimSuffix(string(reply), "\x00"), " ", 3); len(words) == 3 {
 		*o = offer{words[0], words[1], words[2]}
 	}
 	return err
@@ -105,35 +131,48 @@ func flag(on bool) string {
 
 // Put writes a file or a tree.
 func (j *Job) Put(ctx context.Context, u Upload) (Result, error) {
-	j.shared = []string{
-		"x_id=" + strings.ToLower(rand.Text()[:16]), "x_name=" + u.Name, "x_tree=" + flag(u.Tree),
-		fmt.Sprintf("x_mode=%o", u.Mode), "x_force=" + flag(u.ForceMode),
-	}
+	j.share(&u)
 	src := &source{job: j, upload: &u, hash: sha256.New()}
 	head, err := j.readHead(ctx, src)
 	if err != nil {
 		return Result{}, err
 	}
 	var o offer
-	var viaS3 bool
+	var how delivery
 	rest := io.Reader(bytes.NewReader(head))
 	if len(head) < stripeFrom {
 		u.Expected = new(src.digest())
 		o, err = j.putSmall(ctx, &u, head)
 	} else {
 		rest = io.MultiReader(rest, src)
-		o, viaS3, err = j.putLarge(ctx, &u, rest, src)
+		o, how, err = j.putLarge(ctx, &u, rest, src)
 	}
 	if err == nil && o.verdict == "special" {
 		err = j.putDevice(ctx, &u, rest, src)
 	}
 	result := j.result(src.digest(), o.path)
-	result.ViaS3 = viaS3
+	result.ViaS3, result.Resumed = how.viaS3, how.resumed
 	result.Unchanged = o.verdict == "same" && u.Expected != nil
 	if result.Unchanged {
 		result.Digest = *u.Expected
 	}
+	if folder := j.startsIn.Load(); folder != nil && err == nil {
+		j.OnWarning(fmt.Sprintf("it is at %q, as a relative path starts in the session's directory; '~/' is the home", fullPath(*folder, o.path)))
+	}
 	return result, err
+}
+
+func fullPath(folder, name string) string {
+	if path.IsAbs(name) {
+		return name
+	}
+	return path.Join(folder, name)
+}
+
+// delivery is how a large upload went.
+type delivery struct {
+	viaS3   bool
+	resumed int64
 }
 
 // readHead reads as much as tells a small file from a large one.
@@ -150,8 +189,10 @@ func (j *Job) readHead(ctx context.Context, src *source) ([]byte, error) {
 		return head, err
 	case <-time.After(slowSource):
 	}
-	if err := j.checkDestination(ctx); err != nil {
-		return nil, err
+	if !src.upload.Resume { // the check would remove what has been kept
+		if err := j.checkDestination(ctx); err != nil {
+			return nil, err
+		}
 	}
 	err := <-done
 	return head, err
@@ -170,7 +211,7 @@ func (j *Job) checkDestination(ctx context.Context) error {
 func (j *Job) putSmall(ctx context.Context, u *Upload, data []byte) (o offer, err error) {
 	s := step{script: putSmall, args: digestArgs(u.Expected), publishes: true}
 	if u.Tree { // a second attempt would find the first's directory, and go inside it
-		s.script, s.once = putSmallTar, always
+		s.script, s.once, s.grace = putSmallTar, always, unpackGrace
 	}
 	if len(data) < askFrom {
 		s.stdin = j.pack(packPlain, data)
@@ -200,34 +241,45 @@ func (j *Job) discard(ctx context.Context) {
 	_, _ = j.run(ctx, step{script: putDiscard})
 }
 
-func (j *Job) putLarge(ctx context.Context, u *Upload, data io.Reader, src *source) (o offer, viaS3 bool, err error) {
-	_, err = j.run(ctx, step{script: putPrepare, args: digestArgs(u.Expected), talk: func(stdout *bufio.Reader, _ *session.Process) error {
+func (j *Job) putLarge(ctx context.Context, u *Upload, data io.Reader, src *source) (o offer, how delivery, err error) {
+	args := digestArgs(u.Expected)
+	args["keep"] = guardPatience.Seconds()
+	if u.Resume {
+		args["keep"] = keptFor.Seconds()
+	}
+	_, err = j.run(ctx, step{script: putPrepare, args: args, talk: func(stdout *bufio.Reader, _ *session.Process) error {
 		return o.read(stdout)
 	}})
 	defer func() {
-		if err != nil && (o.verdict == "send" || j.scriptsLitter.Load()) {
+		if err != nil && !u.Resume && (o.verdict == "send" || j.scriptsLitter.Load()) {
 			j.discard(ctx)
 		}
 	}()
 	if err != nil || o.verdict != "send" {
-		return o, false, err
+		return o, how, err
 	}
 	defer j.keepTemporary(ctx)()
 
-	viaS3 = u.Expected != nil && j.useS3(ctx, u.Expected.Size)
-	if viaS3 {
+	var kept keptRanges
+	if u.Resume {
+		if kept, err = j.readKept(ctx); err != nil {
+			return o, how, err
+		}
+	}
+	how.viaS3 = u.Expected != nil && len(kept) == 0 && j.useS3(ctx, u.Expected.Size)
+	if how.viaS3 {
 		err = j.putViaS3(ctx, u, data)
 	} else {
-		err = j.putRanges(ctx, u, data, o.packing)
+		how.resumed, err = j.putRanges(ctx, u, data, o.packing, kept)
 	}
 	if err == nil {
 		publish := step{script: putPublish, args: digestArgs(new(src.digest())), publishes: true}
 		if u.Tree {
-			publish.script, publish.once = putUntar, always
+			publish.script, publish.once, publish.grace = putUntar, always, unpackGrace
 		}
 		_, err = j.run(ctx, publish)
 	}
-	return o, viaS3, err
+	return o, how, err
 }
 
 // keepTemporary touches the temporary file for as long as the put lasts.
@@ -251,7 +303,7 @@ func (j *Job) keepTemporary(ctx context.Context) (stop func()) {
 	}
 }
 
-func (j *Job) putRanges(ctx context.Context, u *Upload, data io.Reader, packing string) error {
+func (j *Job) putRanges(ctx context.Context, u *Upload, data io.Reader, packing string, kept keptRanges) (resumed int64, _ error) {
 	stripes, ctx := errgroup.WithContext(ctx)
 	stripes.SetLimit(j.stripes())
 	var sent atomic.Int64
@@ -262,6 +314,12 @@ func (j *Job) putRanges(ctx context.Context, u *Upload, data io.Reader, packing 
 		if !more && !errors.Is(err, io.EOF) && !errors.Is(err, io.ErrUnexpectedEOF) {
 			stripes.Go(func() error { return err })
 			break
+		}
+		if kept.holds(offset, buffer[:n]) {
+			rangeBuffers.Put(buffer)
+			resumed += int64(n)
+			u.OnProgress(sent.Add(int64(n)))
+			continue
 		}
 		stdin := j.pack(packing, buffer[:n])
 		rangeBuffers.Put(buffer)
@@ -277,10 +335,7 @@ func (j *Job) putRanges(ctx context.Context, u *Upload, data io.Reader, packing 
 		})
 	}
 	cancelled := ctx.Err()
-	if err := stripes.Wait(); err != nil {
-		return err
-	}
-	return cancelled
+	return resumed, cmp.Or(stripes.Wait(), cancelled)
 }
 
 // putDevice cannot be atomic, but still compares checksums.

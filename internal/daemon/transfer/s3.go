@@ -192,7 +192,7 @@ func (j *Job) putViaS3(ctx context.Context, u *Upload, data io.Reader) error {
 }
 
 func (j *Job) getViaS3(ctx context.Context, h header, out io.Writer) error {
-	for offset := int64(0); offset < h.Size; offset += objectSize {
+	for offset := h.Resumed; offset < h.Size; offset += objectSize {
 		if err := j.getObject(ctx, offset, min(objectSize, h.Size-offset), out); err != nil {
 			return err
 		}

@@ -5,53 +5,83 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/ssmd/ssmd/phases"
 	"github.com/ssmd/ssmd/session"
 )
 
 //go:embed scripts
 var sources embed.FS
 
-// checksumPrefix starts the line on stderr that has the SHA-256 of inline contents.
-const checksumPrefix = "sha256 "
+const (
+	// checksumPrefix starts the line on stderr that has the SHA-256 of inline contents.
+	checksumPrefix = "sha256 "
+	// notePrefix starts the other lines on stderr that are for the daemon.
+	notePrefix = "note "
+)
 
 // script is the names of the files in scripts/ that run as one, after common.
+// A part that Windows does not need has no .ps1.
 type script string
 
 const (
-	putSmall    script = "place prepare receive publish"
-	putSmallTar script = "place prepare receive publish_tree"
+	putSmall    script = "place prepare receive replace publish"
+	putSmallTar script = "place prepare receive replace publish_tree"
 	putCheck    script = "place prepare"
 	putPrepare  script = "place prepare guard"
+	putKept     script = "place kept"
 	putRange    script = "place receive"
 	putTouch    script = "place touch"
 	putDiscard  script = "place discard"
-	putPublish  script = "place publish"
-	putUntar    script = "place publish_tree"
+	putPublish  script = "place replace publish"
+	putUntar    script = "place replace publish_tree"
 	putDevice   script = "place device"
 	putFromS3   script = "place s3"
+	putSurvey   script = "place names records survey"
+	putAdjust   script = "place names replace adjust"
 
-	getOpen    script = "open"
+	getOpen    script = "send open"
+	getList    script = "send records list open"
 	getRange   script = "range"
 	getRecheck script = "recheck"
+	getFetch   script = "names send fetch"
+	getGlob    script = "glob"
 	callS3     script = "s3"
 )
+
+// unpackSource is Python, for publish_tree.
+//
+//go:embed scripts/unpack.py
+var unpackSource string
 
 var commands sync.Map
 
 func (s script) command() session.Command {
-	command, ok := commands.Load(s)
-	if !ok {
-		command = session.Command{Line: s.source(".sh"), PowerShell: s.source(".ps1")}
-		commands.Store(s, command)
+	if command, ok := commands.Load(s); ok {
+		return command.(session.Command)
 	}
-	return command.(session.Command)
+	command := session.Command{Line: s.source(".sh"), PowerShell: s.source(".ps1")}
+	if s == putSmallTar || s == putUntar {
+		command.Line = "export x_unpack=" + phases.Quote(unpackSource) + "\n" + command.Line
+	}
+	commands.Store(s, command)
+	return command
+}
+
+// linesWith returns the rest of each line of stderr that has the prefix.
+func linesWith(stderr, prefix string) (found []string) {
+	for line := range strings.Lines(stderr) {
+		if rest, ok := strings.CutPrefix(line, prefix); ok {
+			found = append(found, strings.TrimRight(rest, "\r\n"))
+		}
+	}
+	return found
 }
 
 // source joins the files without their comments.
 func (s script) source(extension string) string {
 	var text strings.Builder
 	for name := range strings.FieldsSeq("common " + string(s)) {
-		file, _ := sources.ReadFile("scripts/" + name + extension) // a test checks that each exists
+		file, _ := sources.ReadFile("scripts/" + name + extension) // a test checks that each .sh exists
 		for line := range strings.Lines(string(file)) {
 			line = strings.TrimLeft(line, "\t")
 			if line[0] != '#' {

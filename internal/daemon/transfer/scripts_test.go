@@ -4,16 +4,22 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 )
 
-func TestEveryScriptExistsForBothShells(t *testing.T) {
-	for _, s := range []script{putSmall, putSmallTar, putPrepare, putRange, putTouch, putDiscard, putPublish, putUntar, putDevice, putFromS3, getOpen, getRange, getRecheck, callS3} {
+func TestEveryScriptExists(t *testing.T) {
+	onlyForUnix := []string{"replace", "kept", "records", "send", "list", "fetch"}
+	for _, s := range []script{
+		putSmall, putSmallTar, putPrepare, putKept, putRange, putTouch, putDiscard, putPublish, putUntar, putDevice, putFromS3, putSurvey, putAdjust,
+		getOpen, getList, getRange, getRecheck, getFetch, getGlob, callS3,
+	} {
 		for name := range strings.FieldsSeq(string(s)) {
 			for _, extension := range []string{".sh", ".ps1"} {
-				if _, err := fs.Stat(sources, "scripts/"+name+extension); err != nil {
-					t.Error(err)
+				_, err := fs.Stat(sources, "scripts/"+name+extension)
+				if wanted := extension == ".sh" || !slices.Contains(onlyForUnix, name); wanted != (err == nil) {
+					t.Errorf("%s%s: %v", name, extension, err)
 				}
 			}
 		}

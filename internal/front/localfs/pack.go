@@ -7,8 +7,12 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"path"
 	"path/filepath"
+	"slices"
 	"time"
+
+	"github.com/ssmd/ssmd/internal/manifest"
 )
 
 // ErrChanged means that a file was written to while it was read.
@@ -26,62 +30,88 @@ func Unchanged(f *os.File, before fs.FileInfo) error {
 	return nil
 }
 
-// Pack writes a directory's contents as a tar stream. It tells warn of what it leaves out.
-func Pack(dir string, w io.Writer, warn func(string)) error {
+// Pack writes the entries that travel as a tar stream, with the directories that hold them.
+// If growing, a file goes as far as it had come when it was opened.
+func Pack(w io.Writer, root string, entries []manifest.Entry, growing bool) error {
 	archive := tar.NewWriter(w)
-	root := dir + "/." // follows dir itself, if that is a link
-	if resolved, err := filepath.EvalSymlinks(root); err == nil {
-		root = resolved
-	}
+	needed := neededNames(entries)
 	// busybox's tar gives a directory its mode and time at once, so each is named again at the end.
 	var dirs []tar.Header
-	err := filepath.Walk(root, func(path string, info fs.FileInfo, err error) error {
+	for _, entry := range entries {
+		if !needed[entry.Name] {
+			continue
+		}
+		header := headerOf(entry)
+		if entry.Kind == manifest.Directory {
+			dirs = append(dirs, *header)
+			header.Mode |= 0o700
+		}
+		var err error
+		if entry.Kind == manifest.File {
+			err = packFile(archive, header, filepath.Join(root, entry.Name), growing)
+		} else {
+			err = archive.WriteHeader(header)
+		}
 		if err != nil {
 			return err
 		}
-		name, err := filepath.Rel(root, path)
-		// GNU's format takes any name, and every tar reads it.
-		header := &tar.Header{Name: "./" + name, Mode: int64(Bits(info.Mode())), ModTime: info.ModTime().Truncate(time.Second), Format: tar.FormatGNU}
-		switch info.Mode().Type() { //nolint:exhaustive // the others are left out
-		case 0:
-			header.Typeflag, header.Size = tar.TypeReg, info.Size()
-			return packFile(archive, header, path, info)
-		case fs.ModeDir:
-			header.Typeflag, header.Name = tar.TypeDir, header.Name+"/"
-			if name == "." {
-				header.Name = "."
-			}
-			dirs = append(dirs, *header)
-			header.Mode |= 0o700
-		case fs.ModeSymlink:
-			header.Typeflag = tar.TypeSymlink
-			header.Linkname, err = os.Readlink(path)
-		default:
-			warn(fmt.Sprintf("%q is not a file, a directory or a link, and is left out", path))
-			return nil
-		}
-		return errors.Join(err, archive.WriteHeader(header))
-	})
-	for i := len(dirs) - 1; i >= 0 && err == nil; i-- {
-		err = archive.WriteHeader(&dirs[i])
 	}
-	if err != nil {
-		return err
+	for _, header := range slices.Backward(dirs) {
+		if err := archive.WriteHeader(&header); err != nil {
+			return err
+		}
 	}
 	return archive.Close()
 }
 
-func packFile(archive *tar.Writer, header *tar.Header, path string, info fs.FileInfo) error {
+func neededNames(entries []manifest.Entry) map[string]bool {
+	needed := map[string]bool{}
+	for _, entry := range entries {
+		for name := entry.Name; entry.Travels() && !needed[name]; name = path.Dir(name) {
+			needed[name] = true
+		}
+	}
+	return needed
+}
+
+func headerOf(entry manifest.Entry) *tar.Header {
+	// GNU's format takes any name, and every tar reads it.
+	header := &tar.Header{Name: "./" + entry.Name, Mode: int64(entry.Mode), ModTime: time.Unix(entry.Modified, 0), Format: tar.FormatGNU}
+	switch entry.Kind {
+	case manifest.Directory:
+		header.Typeflag, header.Name = tar.TypeDir, header.Name+"/"
+	case manifest.Symlink:
+		header.Typeflag, header.Linkname = tar.TypeSymlink, entry.Link
+	case manifest.HardLink:
+		header.Typeflag, header.Linkname = tar.TypeLink, "./"+entry.Link
+	default:
+		header.Typeflag = tar.TypeReg
+	}
+	if entry.Name == manifest.Top {
+		header.Name = "."
+	}
+	if entry.Sparse && entry.Kind == manifest.File {
+		header.Format, header.PAXRecords = tar.FormatPAX, map[string]string{"comment": manifest.SparseComment}
+	}
+	return header
+}
+
+func packFile(archive *tar.Writer, header *tar.Header, path string, growing bool) error {
 	f, err := os.Open(path)
 	if err != nil {
 		return err
 	}
 	defer f.Close()
-	err = archive.WriteHeader(header)
-	if err == nil {
-		_, err = io.CopyN(archive, f, header.Size)
+	info, err := f.Stat()
+	if err != nil {
+		return err
 	}
-	if changed := Unchanged(f, info); changed != nil || errors.Is(err, io.EOF) {
+	header.Size, header.ModTime = info.Size(), info.ModTime().Truncate(time.Second)
+	if err := archive.WriteHeader(header); err != nil {
+		return err
+	}
+	_, err = io.CopyN(archive, f, header.Size)
+	if errors.Is(err, io.EOF) || !growing && Unchanged(f, info) != nil {
 		return fmt.Errorf("%s: %w", path, ErrChanged)
 	}
 	return err

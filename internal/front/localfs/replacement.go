@@ -1,5 +1,5 @@
 // Package localfs is the local side of a transfer: it replaces files
-// atomically, and packs and unpacks trees.
+// atomically, and reads and writes trees.
 package localfs
 
 import (
@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"math"
 	"os"
 	"path/filepath"
 	"strings"
@@ -54,62 +55,68 @@ func Folder(path string) string {
 	return dir
 }
 
-// Publish makes a Nameless file appear at path in one step. A file that was
-// there passes on its owner, where that is allowed.
-func Publish(f *os.File, path string, mode fs.FileMode) error {
-	temporary := temporaryName(Folder(path))
-	finish := func(f *os.File) error {
-		if old, err := os.Stat(path); err == nil {
-			owner := old.Sys().(*syscall.Stat_t)
-			_ = f.Chown(int(owner.Uid), int(owner.Gid))
-		}
-		return errors.Join(f.Chmod(mode), f.Sync())
+// Spool is Nameless for contents that are bound for path. If that exists and its
+// folder takes no new file, they wait in the temporary directory.
+func Spool(folder, path string) (*os.File, error) {
+	f, err := Nameless(folder)
+	if _, absent := os.Stat(path); err != nil && absent == nil && !errors.Is(err, syscall.ENOSPC) {
+		return Nameless(os.TempDir())
 	}
-	err := finish(f)
-	if err == nil && linkNameless(f, temporary) != nil {
-		err = copyTo(temporary, f, finish)
-	}
-	if err == nil {
-		err = os.Rename(temporary, path)
-	}
-	if err != nil {
-		_ = os.Remove(temporary)
-	}
-	return err
+	return f, err
 }
 
-func copyTo(path string, from *os.File, finish func(*os.File) error) error {
+// Publish makes a Nameless or Kept file appear at path in one step, or else overwrites path with it.
+// old is the regular file that is there, if any.
+func Publish(f *os.File, path string, old fs.FileInfo, settings Settings) (inPlace bool, err error) {
+	temporary := temporaryName(Folder(path))
+	defer os.Remove(temporary)
+	staged := f
+	if linkNameless(f, temporary) != nil {
+		staged, err = copyTo(temporary, f)
+		defer staged.Close()
+	}
+	faithful := true
+	if err == nil {
+		faithful, err = settings.dress(staged, path, old, allowedIn(Folder(path)))
+	}
+	if err == nil && faithful {
+		err = staged.Sync()
+	}
+	if err == nil && faithful {
+		if err = os.Rename(temporary, path); err == nil {
+			return false, nil
+		}
+	}
+	if err != nil && (old == nil || !forbidsRename(err)) {
+		return false, err
+	}
+	return true, overwrite(path, f, settings)
+}
+
+// forbidsRename is true for a mount point, and for a folder that is not ours or is the kernel's.
+func forbidsRename(err error) bool {
+	return errors.Is(err, syscall.EBUSY) || errors.Is(err, syscall.EROFS) || errors.Is(err, fs.ErrPermission) || errors.Is(err, fs.ErrNotExist)
+}
+
+func copyTo(path string, from *os.File) (*os.File, error) {
 	to, err := os.OpenFile(path, os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	_, err = io.Copy(to, fromStart(from))
+	return to, err
+}
+
+func fromStart(f *os.File) io.Reader { return io.NewSectionReader(f, 0, math.MaxInt64) }
+
+func overwrite(path string, from *os.File, settings Settings) error {
+	to, err := os.OpenFile(path, os.O_WRONLY|os.O_TRUNC|syscall.O_NOFOLLOW, 0)
 	if err != nil {
 		return err
 	}
-	_, err = from.Seek(0, io.SeekStart)
-	if err == nil {
-		_, err = io.Copy(to, from)
+	_, err = io.Copy(to, fromStart(from))
+	if info, statErr := to.Stat(); statErr == nil && info.Mode()&setID != 0 { // root's write leaves them
+		err = errors.Join(err, to.Chmod(info.Mode()&^setID))
 	}
-	return errors.Join(err, finish(to), to.Close())
+	return errors.Join(err, to.Close(), settings.Impose(path))
 }
-
-// Mode turns Unix permission bits into Go's.
-func Mode(bits uint32) fs.FileMode {
-	mode := fs.FileMode(bits) & fs.ModePerm
-	for bit, flag := range specialBits {
-		if bits&bit != 0 {
-			mode |= flag
-		}
-	}
-	return mode
-}
-
-// Bits is the inverse of Mode.
-func Bits(mode fs.FileMode) uint32 {
-	bits := uint32(mode.Perm())
-	for bit, flag := range specialBits {
-		if mode&flag != 0 {
-			bits |= bit
-		}
-	}
-	return bits
-}
-
-var specialBits = map[uint32]fs.FileMode{0o4000: fs.ModeSetuid, 0o2000: fs.ModeSetgid, 0o1000: fs.ModeSticky}

@@ -22,7 +22,7 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// Command is what to run: a line or an argv, of at most 1 MiB in all.
+// Command is what to run: a line, an argv or a script, of at most 1 MiB in all.
 type Command struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A script for the node's sh, or for PowerShell on Windows.
@@ -47,6 +47,7 @@ type Command struct {
 	// The time between a cancel's SIGTERM and its SIGKILL, of at most an hour. If
 	// set, output goes on meanwhile. 300 ms if unset.
 	Grace         *durationpb.Duration `protobuf:"bytes,10,opt,name=grace,proto3" json:"grace,omitempty"`
+	Script        *Script              `protobuf:"bytes,11,opt,name=script,proto3" json:"script,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -151,6 +152,67 @@ func (x *Command) GetGrace() *durationpb.Duration {
 	return nil
 }
 
+func (x *Command) GetScript() *Script {
+	if x != nil {
+		return x.Script
+	}
+	return nil
+}
+
+// Script is a file's text, which is run by its #! line, or else by sh. On
+// Windows it is PowerShell.
+type Script struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Text          []byte                 `protobuf:"bytes,1,opt,name=text,proto3" json:"text,omitempty"`
+	Args          [][]byte               `protobuf:"bytes,2,rep,name=args,proto3" json:"args,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Script) Reset() {
+	*x = Script{}
+	mi := &file_ssmd_v1_exec_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Script) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Script) ProtoMessage() {}
+
+func (x *Script) ProtoReflect() protoreflect.Message {
+	mi := &file_ssmd_v1_exec_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Script.ProtoReflect.Descriptor instead.
+func (*Script) Descriptor() ([]byte, []int) {
+	return file_ssmd_v1_exec_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Script) GetText() []byte {
+	if x != nil {
+		return x.Text
+	}
+	return nil
+}
+
+func (x *Script) GetArgs() [][]byte {
+	if x != nil {
+		return x.Args
+	}
+	return nil
+}
+
 // Exit is how a command ended by itself.
 type Exit struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -164,7 +226,7 @@ type Exit struct {
 
 func (x *Exit) Reset() {
 	*x = Exit{}
-	mi := &file_ssmd_v1_exec_proto_msgTypes[1]
+	mi := &file_ssmd_v1_exec_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -176,7 +238,7 @@ func (x *Exit) String() string {
 func (*Exit) ProtoMessage() {}
 
 func (x *Exit) ProtoReflect() protoreflect.Message {
-	mi := &file_ssmd_v1_exec_proto_msgTypes[1]
+	mi := &file_ssmd_v1_exec_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -189,7 +251,7 @@ func (x *Exit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Exit.ProtoReflect.Descriptor instead.
 func (*Exit) Descriptor() ([]byte, []int) {
-	return file_ssmd_v1_exec_proto_rawDescGZIP(), []int{1}
+	return file_ssmd_v1_exec_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Exit) GetStatus() int64 {
@@ -216,7 +278,7 @@ type TerminalSize struct {
 
 func (x *TerminalSize) Reset() {
 	*x = TerminalSize{}
-	mi := &file_ssmd_v1_exec_proto_msgTypes[2]
+	mi := &file_ssmd_v1_exec_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -228,7 +290,7 @@ func (x *TerminalSize) String() string {
 func (*TerminalSize) ProtoMessage() {}
 
 func (x *TerminalSize) ProtoReflect() protoreflect.Message {
-	mi := &file_ssmd_v1_exec_proto_msgTypes[2]
+	mi := &file_ssmd_v1_exec_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -241,7 +303,7 @@ func (x *TerminalSize) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TerminalSize.ProtoReflect.Descriptor instead.
 func (*TerminalSize) Descriptor() ([]byte, []int) {
-	return file_ssmd_v1_exec_proto_rawDescGZIP(), []int{2}
+	return file_ssmd_v1_exec_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *TerminalSize) GetRows() uint32 {
@@ -275,7 +337,7 @@ type ExecRequest struct {
 
 func (x *ExecRequest) Reset() {
 	*x = ExecRequest{}
-	mi := &file_ssmd_v1_exec_proto_msgTypes[3]
+	mi := &file_ssmd_v1_exec_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -287,7 +349,7 @@ func (x *ExecRequest) String() string {
 func (*ExecRequest) ProtoMessage() {}
 
 func (x *ExecRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ssmd_v1_exec_proto_msgTypes[3]
+	mi := &file_ssmd_v1_exec_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -300,7 +362,7 @@ func (x *ExecRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecRequest.ProtoReflect.Descriptor instead.
 func (*ExecRequest) Descriptor() ([]byte, []int) {
-	return file_ssmd_v1_exec_proto_rawDescGZIP(), []int{3}
+	return file_ssmd_v1_exec_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *ExecRequest) GetMessage() isExecRequest_Message {
@@ -434,7 +496,7 @@ type ExecStart struct {
 
 func (x *ExecStart) Reset() {
 	*x = ExecStart{}
-	mi := &file_ssmd_v1_exec_proto_msgTypes[4]
+	mi := &file_ssmd_v1_exec_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -446,7 +508,7 @@ func (x *ExecStart) String() string {
 func (*ExecStart) ProtoMessage() {}
 
 func (x *ExecStart) ProtoReflect() protoreflect.Message {
-	mi := &file_ssmd_v1_exec_proto_msgTypes[4]
+	mi := &file_ssmd_v1_exec_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -459,7 +521,7 @@ func (x *ExecStart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecStart.ProtoReflect.Descriptor instead.
 func (*ExecStart) Descriptor() ([]byte, []int) {
-	return file_ssmd_v1_exec_proto_rawDescGZIP(), []int{4}
+	return file_ssmd_v1_exec_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *ExecStart) GetRoute() *Route {
@@ -534,7 +596,7 @@ type ExecResponse struct {
 
 func (x *ExecResponse) Reset() {
 	*x = ExecResponse{}
-	mi := &file_ssmd_v1_exec_proto_msgTypes[5]
+	mi := &file_ssmd_v1_exec_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -546,7 +608,7 @@ func (x *ExecResponse) String() string {
 func (*ExecResponse) ProtoMessage() {}
 
 func (x *ExecResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ssmd_v1_exec_proto_msgTypes[5]
+	mi := &file_ssmd_v1_exec_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -559,7 +621,7 @@ func (x *ExecResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecResponse.ProtoReflect.Descriptor instead.
 func (*ExecResponse) Descriptor() ([]byte, []int) {
-	return file_ssmd_v1_exec_proto_rawDescGZIP(), []int{5}
+	return file_ssmd_v1_exec_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ExecResponse) GetMessage() isExecResponse_Message {
@@ -664,7 +726,7 @@ type RunRequest struct {
 
 func (x *RunRequest) Reset() {
 	*x = RunRequest{}
-	mi := &file_ssmd_v1_exec_proto_msgTypes[6]
+	mi := &file_ssmd_v1_exec_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -676,7 +738,7 @@ func (x *RunRequest) String() string {
 func (*RunRequest) ProtoMessage() {}
 
 func (x *RunRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ssmd_v1_exec_proto_msgTypes[6]
+	mi := &file_ssmd_v1_exec_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -689,7 +751,7 @@ func (x *RunRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunRequest.ProtoReflect.Descriptor instead.
 func (*RunRequest) Descriptor() ([]byte, []int) {
-	return file_ssmd_v1_exec_proto_rawDescGZIP(), []int{6}
+	return file_ssmd_v1_exec_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *RunRequest) GetRoute() *Route {
@@ -735,7 +797,7 @@ type RunResponse struct {
 
 func (x *RunResponse) Reset() {
 	*x = RunResponse{}
-	mi := &file_ssmd_v1_exec_proto_msgTypes[7]
+	mi := &file_ssmd_v1_exec_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -747,7 +809,7 @@ func (x *RunResponse) String() string {
 func (*RunResponse) ProtoMessage() {}
 
 func (x *RunResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ssmd_v1_exec_proto_msgTypes[7]
+	mi := &file_ssmd_v1_exec_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -760,7 +822,7 @@ func (x *RunResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunResponse.ProtoReflect.Descriptor instead.
 func (*RunResponse) Descriptor() ([]byte, []int) {
-	return file_ssmd_v1_exec_proto_rawDescGZIP(), []int{7}
+	return file_ssmd_v1_exec_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *RunResponse) GetExit() *Exit {
@@ -809,7 +871,7 @@ var File_ssmd_v1_exec_proto protoreflect.FileDescriptor
 
 const file_ssmd_v1_exec_proto_rawDesc = "" +
 	"\n" +
-	"\x12ssmd/v1/exec.proto\x12\assmd.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x14ssmd/v1/common.proto\"\xb3\x02\n" +
+	"\x12ssmd/v1/exec.proto\x12\assmd.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x14ssmd/v1/common.proto\"\xe1\x02\n" +
 	"\aCommand\x12\x17\n" +
 	"\x04line\x18\x01 \x01(\tB\x03\x80\x01\x01R\x04line\x12\x17\n" +
 	"\x04argv\x18\x02 \x03(\tB\x03\x80\x01\x01R\x04argv\x12\x15\n" +
@@ -821,7 +883,11 @@ const file_ssmd_v1_exec_proto_rawDesc = "" +
 	"\x05login\x18\b \x01(\bR\x05login\x12#\n" +
 	"\rside_terminal\x18\t \x01(\bR\fsideTerminal\x12/\n" +
 	"\x05grace\x18\n" +
-	" \x01(\v2\x19.google.protobuf.DurationR\x05grace\"6\n" +
+	" \x01(\v2\x19.google.protobuf.DurationR\x05grace\x12,\n" +
+	"\x06script\x18\v \x01(\v2\x0f.ssmd.v1.ScriptB\x03\x80\x01\x01R\x06script\"0\n" +
+	"\x06Script\x12\x12\n" +
+	"\x04text\x18\x01 \x01(\fR\x04text\x12\x12\n" +
+	"\x04args\x18\x02 \x03(\fR\x04args\"6\n" +
 	"\x04Exit\x12\x16\n" +
 	"\x06status\x18\x01 \x01(\x03R\x06status\x12\x16\n" +
 	"\x06signal\x18\x02 \x01(\rR\x06signal\"6\n" +
@@ -882,38 +948,40 @@ func file_ssmd_v1_exec_proto_rawDescGZIP() []byte {
 	return file_ssmd_v1_exec_proto_rawDescData
 }
 
-var file_ssmd_v1_exec_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_ssmd_v1_exec_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_ssmd_v1_exec_proto_goTypes = []any{
 	(*Command)(nil),             // 0: ssmd.v1.Command
-	(*Exit)(nil),                // 1: ssmd.v1.Exit
-	(*TerminalSize)(nil),        // 2: ssmd.v1.TerminalSize
-	(*ExecRequest)(nil),         // 3: ssmd.v1.ExecRequest
-	(*ExecStart)(nil),           // 4: ssmd.v1.ExecStart
-	(*ExecResponse)(nil),        // 5: ssmd.v1.ExecResponse
-	(*RunRequest)(nil),          // 6: ssmd.v1.RunRequest
-	(*RunResponse)(nil),         // 7: ssmd.v1.RunResponse
-	(*durationpb.Duration)(nil), // 8: google.protobuf.Duration
-	(*Route)(nil),               // 9: ssmd.v1.Route
-	(*Session)(nil),             // 10: ssmd.v1.Session
+	(*Script)(nil),              // 1: ssmd.v1.Script
+	(*Exit)(nil),                // 2: ssmd.v1.Exit
+	(*TerminalSize)(nil),        // 3: ssmd.v1.TerminalSize
+	(*ExecRequest)(nil),         // 4: ssmd.v1.ExecRequest
+	(*ExecStart)(nil),           // 5: ssmd.v1.ExecStart
+	(*ExecResponse)(nil),        // 6: ssmd.v1.ExecResponse
+	(*RunRequest)(nil),          // 7: ssmd.v1.RunRequest
+	(*RunResponse)(nil),         // 8: ssmd.v1.RunResponse
+	(*durationpb.Duration)(nil), // 9: google.protobuf.Duration
+	(*Route)(nil),               // 10: ssmd.v1.Route
+	(*Session)(nil),             // 11: ssmd.v1.Session
 }
 var file_ssmd_v1_exec_proto_depIdxs = []int32{
-	8,  // 0: ssmd.v1.Command.timeout:type_name -> google.protobuf.Duration
-	8,  // 1: ssmd.v1.Command.grace:type_name -> google.protobuf.Duration
-	4,  // 2: ssmd.v1.ExecRequest.start:type_name -> ssmd.v1.ExecStart
-	2,  // 3: ssmd.v1.ExecRequest.resize:type_name -> ssmd.v1.TerminalSize
-	9,  // 4: ssmd.v1.ExecStart.route:type_name -> ssmd.v1.Route
-	0,  // 5: ssmd.v1.ExecStart.command:type_name -> ssmd.v1.Command
-	2,  // 6: ssmd.v1.ExecStart.terminal:type_name -> ssmd.v1.TerminalSize
-	10, // 7: ssmd.v1.ExecResponse.started:type_name -> ssmd.v1.Session
-	1,  // 8: ssmd.v1.ExecResponse.exit:type_name -> ssmd.v1.Exit
-	9,  // 9: ssmd.v1.RunRequest.route:type_name -> ssmd.v1.Route
-	0,  // 10: ssmd.v1.RunRequest.command:type_name -> ssmd.v1.Command
-	1,  // 11: ssmd.v1.RunResponse.exit:type_name -> ssmd.v1.Exit
-	12, // [12:12] is the sub-list for method output_type
-	12, // [12:12] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	9,  // 0: ssmd.v1.Command.timeout:type_name -> google.protobuf.Duration
+	9,  // 1: ssmd.v1.Command.grace:type_name -> google.protobuf.Duration
+	1,  // 2: ssmd.v1.Command.script:type_name -> ssmd.v1.Script
+	5,  // 3: ssmd.v1.ExecRequest.start:type_name -> ssmd.v1.ExecStart
+	3,  // 4: ssmd.v1.ExecRequest.resize:type_name -> ssmd.v1.TerminalSize
+	10, // 5: ssmd.v1.ExecStart.route:type_name -> ssmd.v1.Route
+	0,  // 6: ssmd.v1.ExecStart.command:type_name -> ssmd.v1.Command
+	3,  // 7: ssmd.v1.ExecStart.terminal:type_name -> ssmd.v1.TerminalSize
+	11, // 8: ssmd.v1.ExecResponse.started:type_name -> ssmd.v1.Session
+	2,  // 9: ssmd.v1.ExecResponse.exit:type_name -> ssmd.v1.Exit
+	10, // 10: ssmd.v1.RunRequest.route:type_name -> ssmd.v1.Route
+	0,  // 11: ssmd.v1.RunRequest.command:type_name -> ssmd.v1.Command
+	2,  // 12: ssmd.v1.RunResponse.exit:type_name -> ssmd.v1.Exit
+	13, // [13:13] is the sub-list for method output_type
+	13, // [13:13] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_ssmd_v1_exec_proto_init() }
@@ -922,7 +990,7 @@ func file_ssmd_v1_exec_proto_init() {
 		return
 	}
 	file_ssmd_v1_common_proto_init()
-	file_ssmd_v1_exec_proto_msgTypes[3].OneofWrappers = []any{
+	file_ssmd_v1_exec_proto_msgTypes[4].OneofWrappers = []any{
 		(*ExecRequest_Start)(nil),
 		(*ExecRequest_Stdin)(nil),
 		(*ExecRequest_CloseStdin)(nil),
@@ -930,7 +998,7 @@ func file_ssmd_v1_exec_proto_init() {
 		(*ExecRequest_Resize)(nil),
 		(*ExecRequest_OutputTaken)(nil),
 	}
-	file_ssmd_v1_exec_proto_msgTypes[5].OneofWrappers = []any{
+	file_ssmd_v1_exec_proto_msgTypes[6].OneofWrappers = []any{
 		(*ExecResponse_Started)(nil),
 		(*ExecResponse_Stdout)(nil),
 		(*ExecResponse_Stderr)(nil),
@@ -943,7 +1011,7 @@ func file_ssmd_v1_exec_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ssmd_v1_exec_proto_rawDesc), len(file_ssmd_v1_exec_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -22,6 +22,114 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type EntryKind int32
+
+const (
+	EntryKind_ENTRY_KIND_UNSPECIFIED EntryKind = 0
+	EntryKind_ENTRY_KIND_FILE        EntryKind = 1
+	EntryKind_ENTRY_KIND_DIRECTORY   EntryKind = 2
+	EntryKind_ENTRY_KIND_SYMLINK     EntryKind = 3
+	// A further name of an earlier file.
+	EntryKind_ENTRY_KIND_HARD_LINK EntryKind = 4
+)
+
+// Enum value maps for EntryKind.
+var (
+	EntryKind_name = map[int32]string{
+		0: "ENTRY_KIND_UNSPECIFIED",
+		1: "ENTRY_KIND_FILE",
+		2: "ENTRY_KIND_DIRECTORY",
+		3: "ENTRY_KIND_SYMLINK",
+		4: "ENTRY_KIND_HARD_LINK",
+	}
+	EntryKind_value = map[string]int32{
+		"ENTRY_KIND_UNSPECIFIED": 0,
+		"ENTRY_KIND_FILE":        1,
+		"ENTRY_KIND_DIRECTORY":   2,
+		"ENTRY_KIND_SYMLINK":     3,
+		"ENTRY_KIND_HARD_LINK":   4,
+	}
+)
+
+func (x EntryKind) Enum() *EntryKind {
+	p := new(EntryKind)
+	*p = x
+	return p
+}
+
+func (x EntryKind) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (EntryKind) Descriptor() protoreflect.EnumDescriptor {
+	return file_ssmd_v1_files_proto_enumTypes[0].Descriptor()
+}
+
+func (EntryKind) Type() protoreflect.EnumType {
+	return &file_ssmd_v1_files_proto_enumTypes[0]
+}
+
+func (x EntryKind) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use EntryKind.Descriptor instead.
+func (EntryKind) EnumDescriptor() ([]byte, []int) {
+	return file_ssmd_v1_files_proto_rawDescGZIP(), []int{0}
+}
+
+type Change int32
+
+const (
+	Change_CHANGE_UNSPECIFIED Change = 0
+	Change_CHANGE_NEW         Change = 1
+	Change_CHANGE_CHANGED     Change = 2
+	Change_CHANGE_UNCHANGED   Change = 3
+)
+
+// Enum value maps for Change.
+var (
+	Change_name = map[int32]string{
+		0: "CHANGE_UNSPECIFIED",
+		1: "CHANGE_NEW",
+		2: "CHANGE_CHANGED",
+		3: "CHANGE_UNCHANGED",
+	}
+	Change_value = map[string]int32{
+		"CHANGE_UNSPECIFIED": 0,
+		"CHANGE_NEW":         1,
+		"CHANGE_CHANGED":     2,
+		"CHANGE_UNCHANGED":   3,
+	}
+)
+
+func (x Change) Enum() *Change {
+	p := new(Change)
+	*p = x
+	return p
+}
+
+func (x Change) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Change) Descriptor() protoreflect.EnumDescriptor {
+	return file_ssmd_v1_files_proto_enumTypes[1].Descriptor()
+}
+
+func (Change) Type() protoreflect.EnumType {
+	return &file_ssmd_v1_files_proto_enumTypes[1]
+}
+
+func (x Change) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Change.Descriptor instead.
+func (Change) EnumDescriptor() ([]byte, []int) {
+	return file_ssmd_v1_files_proto_rawDescGZIP(), []int{1}
+}
+
 type FileType int32
 
 const (
@@ -59,11 +167,11 @@ func (x FileType) String() string {
 }
 
 func (FileType) Descriptor() protoreflect.EnumDescriptor {
-	return file_ssmd_v1_files_proto_enumTypes[0].Descriptor()
+	return file_ssmd_v1_files_proto_enumTypes[2].Descriptor()
 }
 
 func (FileType) Type() protoreflect.EnumType {
-	return &file_ssmd_v1_files_proto_enumTypes[0]
+	return &file_ssmd_v1_files_proto_enumTypes[2]
 }
 
 func (x FileType) Number() protoreflect.EnumNumber {
@@ -72,7 +180,7 @@ func (x FileType) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use FileType.Descriptor instead.
 func (FileType) EnumDescriptor() ([]byte, []int) {
-	return file_ssmd_v1_files_proto_rawDescGZIP(), []int{0}
+	return file_ssmd_v1_files_proto_rawDescGZIP(), []int{2}
 }
 
 // Remote is a path on a node.
@@ -352,8 +460,16 @@ type TransferResult struct {
 	// How many sessions carried data.
 	Sessions uint32 `protobuf:"varint,4,opt,name=sessions,proto3" json:"sessions,omitempty"`
 	// How many parts were sent again after a lost session.
-	Retries       uint32 `protobuf:"varint,5,opt,name=retries,proto3" json:"retries,omitempty"`
-	ViaS3         bool   `protobuf:"varint,6,opt,name=via_s3,json=viaS3,proto3" json:"via_s3,omitempty"`
+	Retries uint32 `protobuf:"varint,5,opt,name=retries,proto3" json:"retries,omitempty"`
+	ViaS3   bool   `protobuf:"varint,6,opt,name=via_s3,json=viaS3,proto3" json:"via_s3,omitempty"`
+	// How many files could not be replaced by a rename, and were verified and then overwritten.
+	InPlace uint32 `protobuf:"varint,7,opt,name=in_place,json=inPlace,proto3" json:"in_place,omitempty"`
+	// The bytes that an earlier attempt had left, and that were not sent again.
+	Resumed int64 `protobuf:"varint,8,opt,name=resumed,proto3" json:"resumed,omitempty"`
+	// The Go client fills in these two, as it alone sees both ends.
+	Files *FileCounts `protobuf:"bytes,9,opt,name=files,proto3" json:"files,omitempty"`
+	// With a plan: every entry, with its change.
+	Plan          []*TreeEntry `protobuf:"bytes,10,rep,name=plan,proto3" json:"plan,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -430,6 +546,270 @@ func (x *TransferResult) GetViaS3() bool {
 	return false
 }
 
+func (x *TransferResult) GetInPlace() uint32 {
+	if x != nil {
+		return x.InPlace
+	}
+	return 0
+}
+
+func (x *TransferResult) GetResumed() int64 {
+	if x != nil {
+		return x.Resumed
+	}
+	return 0
+}
+
+func (x *TransferResult) GetFiles() *FileCounts {
+	if x != nil {
+		return x.Files
+	}
+	return nil
+}
+
+func (x *TransferResult) GetPlan() []*TreeEntry {
+	if x != nil {
+		return x.Plan
+	}
+	return nil
+}
+
+// FileCounts leave directories out.
+type FileCounts struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	New           uint32                 `protobuf:"varint,1,opt,name=new,proto3" json:"new,omitempty"`
+	Changed       uint32                 `protobuf:"varint,2,opt,name=changed,proto3" json:"changed,omitempty"`
+	Unchanged     uint32                 `protobuf:"varint,3,opt,name=unchanged,proto3" json:"unchanged,omitempty"`
+	LeftOut       uint32                 `protobuf:"varint,4,opt,name=left_out,json=leftOut,proto3" json:"left_out,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FileCounts) Reset() {
+	*x = FileCounts{}
+	mi := &file_ssmd_v1_files_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FileCounts) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FileCounts) ProtoMessage() {}
+
+func (x *FileCounts) ProtoReflect() protoreflect.Message {
+	mi := &file_ssmd_v1_files_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FileCounts.ProtoReflect.Descriptor instead.
+func (*FileCounts) Descriptor() ([]byte, []int) {
+	return file_ssmd_v1_files_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *FileCounts) GetNew() uint32 {
+	if x != nil {
+		return x.New
+	}
+	return 0
+}
+
+func (x *FileCounts) GetChanged() uint32 {
+	if x != nil {
+		return x.Changed
+	}
+	return 0
+}
+
+func (x *FileCounts) GetUnchanged() uint32 {
+	if x != nil {
+		return x.Unchanged
+	}
+	return 0
+}
+
+func (x *FileCounts) GetLeftOut() uint32 {
+	if x != nil {
+		return x.LeftOut
+	}
+	return 0
+}
+
+// TreeEntry is one name in a tree. A tree has at most 500,000, each after its directory.
+type TreeEntry struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// From the tree's top, which is ".".
+	Name []byte    `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Kind EntryKind `protobuf:"varint,2,opt,name=kind,proto3,enum=ssmd.v1.EntryKind" json:"kind,omitempty"`
+	Mode uint32    `protobuf:"varint,3,opt,name=mode,proto3" json:"mode,omitempty"`
+	// In Unix seconds.
+	Modified int64 `protobuf:"varint,4,opt,name=modified,proto3" json:"modified,omitempty"`
+	Size     int64 `protobuf:"varint,5,opt,name=size,proto3" json:"size,omitempty"`
+	// The first 16 bytes of a file's SHA-256.
+	Sum []byte `protobuf:"bytes,6,opt,name=sum,proto3" json:"sum,omitempty"`
+	// A symlink's target, or a hard link's first name.
+	Link []byte `protobuf:"bytes,7,opt,name=link,proto3" json:"link,omitempty"`
+	// The file has holes.
+	Sparse bool   `protobuf:"varint,8,opt,name=sparse,proto3" json:"sparse,omitempty"`
+	Change Change `protobuf:"varint,9,opt,name=change,proto3,enum=ssmd.v1.Change" json:"change,omitempty"`
+	// Why it cannot be copied, if so.
+	LeftOut       string `protobuf:"bytes,10,opt,name=left_out,json=leftOut,proto3" json:"left_out,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TreeEntry) Reset() {
+	*x = TreeEntry{}
+	mi := &file_ssmd_v1_files_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TreeEntry) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TreeEntry) ProtoMessage() {}
+
+func (x *TreeEntry) ProtoReflect() protoreflect.Message {
+	mi := &file_ssmd_v1_files_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TreeEntry.ProtoReflect.Descriptor instead.
+func (*TreeEntry) Descriptor() ([]byte, []int) {
+	return file_ssmd_v1_files_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *TreeEntry) GetName() []byte {
+	if x != nil {
+		return x.Name
+	}
+	return nil
+}
+
+func (x *TreeEntry) GetKind() EntryKind {
+	if x != nil {
+		return x.Kind
+	}
+	return EntryKind_ENTRY_KIND_UNSPECIFIED
+}
+
+func (x *TreeEntry) GetMode() uint32 {
+	if x != nil {
+		return x.Mode
+	}
+	return 0
+}
+
+func (x *TreeEntry) GetModified() int64 {
+	if x != nil {
+		return x.Modified
+	}
+	return 0
+}
+
+func (x *TreeEntry) GetSize() int64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+func (x *TreeEntry) GetSum() []byte {
+	if x != nil {
+		return x.Sum
+	}
+	return nil
+}
+
+func (x *TreeEntry) GetLink() []byte {
+	if x != nil {
+		return x.Link
+	}
+	return nil
+}
+
+func (x *TreeEntry) GetSparse() bool {
+	if x != nil {
+		return x.Sparse
+	}
+	return false
+}
+
+func (x *TreeEntry) GetChange() Change {
+	if x != nil {
+		return x.Change
+	}
+	return Change_CHANGE_UNSPECIFIED
+}
+
+func (x *TreeEntry) GetLeftOut() string {
+	if x != nil {
+		return x.LeftOut
+	}
+	return ""
+}
+
+type TreeEntries struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Entries       []*TreeEntry           `protobuf:"bytes,1,rep,name=entries,proto3" json:"entries,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TreeEntries) Reset() {
+	*x = TreeEntries{}
+	mi := &file_ssmd_v1_files_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TreeEntries) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TreeEntries) ProtoMessage() {}
+
+func (x *TreeEntries) ProtoReflect() protoreflect.Message {
+	mi := &file_ssmd_v1_files_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TreeEntries.ProtoReflect.Descriptor instead.
+func (*TreeEntries) Descriptor() ([]byte, []int) {
+	return file_ssmd_v1_files_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *TreeEntries) GetEntries() []*TreeEntry {
+	if x != nil {
+		return x.Entries
+	}
+	return nil
+}
+
 type PutRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Message:
@@ -437,6 +817,7 @@ type PutRequest struct {
 	//	*PutRequest_Header
 	//	*PutRequest_Data
 	//	*PutRequest_Commit
+	//	*PutRequest_Entries
 	Message       isPutRequest_Message `protobuf_oneof:"message"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -444,7 +825,7 @@ type PutRequest struct {
 
 func (x *PutRequest) Reset() {
 	*x = PutRequest{}
-	mi := &file_ssmd_v1_files_proto_msgTypes[5]
+	mi := &file_ssmd_v1_files_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -456,7 +837,7 @@ func (x *PutRequest) String() string {
 func (*PutRequest) ProtoMessage() {}
 
 func (x *PutRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ssmd_v1_files_proto_msgTypes[5]
+	mi := &file_ssmd_v1_files_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -469,7 +850,7 @@ func (x *PutRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PutRequest.ProtoReflect.Descriptor instead.
 func (*PutRequest) Descriptor() ([]byte, []int) {
-	return file_ssmd_v1_files_proto_rawDescGZIP(), []int{5}
+	return file_ssmd_v1_files_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *PutRequest) GetMessage() isPutRequest_Message {
@@ -506,6 +887,15 @@ func (x *PutRequest) GetCommit() *Digest {
 	return nil
 }
 
+func (x *PutRequest) GetEntries() *TreeEntries {
+	if x != nil {
+		if x, ok := x.Message.(*PutRequest_Entries); ok {
+			return x.Entries
+		}
+	}
+	return nil
+}
+
 type isPutRequest_Message interface {
 	isPutRequest_Message()
 }
@@ -524,11 +914,18 @@ type PutRequest_Commit struct {
 	Commit *Digest `protobuf:"bytes,3,opt,name=commit,proto3,oneof"`
 }
 
+type PutRequest_Entries struct {
+	// With compare, in place of data and a commit. Closing the stream ends them.
+	Entries *TreeEntries `protobuf:"bytes,4,opt,name=entries,proto3,oneof"`
+}
+
 func (*PutRequest_Header) isPutRequest_Message() {}
 
 func (*PutRequest_Data) isPutRequest_Message() {}
 
 func (*PutRequest_Commit) isPutRequest_Message() {}
+
+func (*PutRequest_Entries) isPutRequest_Message() {}
 
 type PutHeader struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -544,14 +941,28 @@ type PutHeader struct {
 	// Gives the mode to a file that exists, too.
 	ForceMode bool `protobuf:"varint,7,opt,name=force_mode,json=forceMode,proto3" json:"force_mode,omitempty"`
 	// If known beforehand, spares an identical file the transfer and allows S3.
-	Digest        *Digest `protobuf:"bytes,8,opt,name=digest,proto3" json:"digest,omitempty"`
+	Digest *Digest `protobuf:"bytes,8,opt,name=digest,proto3" json:"digest,omitempty"`
+	// Sends no data, but compares entries with the destination and returns them
+	// with their changes. Those that are unchanged get their times, and owner and
+	// perms if set. A single file is the entry ".".
+	Compare bool `protobuf:"varint,9,opt,name=compare,proto3" json:"compare,omitempty"`
+	// With compare: touches nothing.
+	Plan bool `protobuf:"varint,10,opt,name=plan,proto3" json:"plan,omitempty"`
+	// USER, USER:GROUP or :GROUP, for all that is put.
+	Owner string `protobuf:"bytes,11,opt,name=owner,proto3" json:"owner,omitempty"`
+	// What exists in a tree takes the source's mode.
+	Perms bool `protobuf:"varint,12,opt,name=perms,proto3" json:"perms,omitempty"`
+	// If the put fails, what has arrived is kept for a day, for the same put to go on from.
+	Resume bool `protobuf:"varint,13,opt,name=resume,proto3" json:"resume,omitempty"`
+	// Blocks of zeros become holes: in a tree, in the files with the PAX comment "sparse".
+	Sparse        bool `protobuf:"varint,14,opt,name=sparse,proto3" json:"sparse,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PutHeader) Reset() {
 	*x = PutHeader{}
-	mi := &file_ssmd_v1_files_proto_msgTypes[6]
+	mi := &file_ssmd_v1_files_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -563,7 +974,7 @@ func (x *PutHeader) String() string {
 func (*PutHeader) ProtoMessage() {}
 
 func (x *PutHeader) ProtoReflect() protoreflect.Message {
-	mi := &file_ssmd_v1_files_proto_msgTypes[6]
+	mi := &file_ssmd_v1_files_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -576,7 +987,7 @@ func (x *PutHeader) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PutHeader.ProtoReflect.Descriptor instead.
 func (*PutHeader) Descriptor() ([]byte, []int) {
-	return file_ssmd_v1_files_proto_rawDescGZIP(), []int{6}
+	return file_ssmd_v1_files_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *PutHeader) GetRoute() *Route {
@@ -635,6 +1046,48 @@ func (x *PutHeader) GetDigest() *Digest {
 	return nil
 }
 
+func (x *PutHeader) GetCompare() bool {
+	if x != nil {
+		return x.Compare
+	}
+	return false
+}
+
+func (x *PutHeader) GetPlan() bool {
+	if x != nil {
+		return x.Plan
+	}
+	return false
+}
+
+func (x *PutHeader) GetOwner() string {
+	if x != nil {
+		return x.Owner
+	}
+	return ""
+}
+
+func (x *PutHeader) GetPerms() bool {
+	if x != nil {
+		return x.Perms
+	}
+	return false
+}
+
+func (x *PutHeader) GetResume() bool {
+	if x != nil {
+		return x.Resume
+	}
+	return false
+}
+
+func (x *PutHeader) GetSparse() bool {
+	if x != nil {
+		return x.Sparse
+	}
+	return false
+}
+
 type PutResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Message:
@@ -642,6 +1095,7 @@ type PutResponse struct {
 	//	*PutResponse_Progress
 	//	*PutResponse_Warning
 	//	*PutResponse_Result
+	//	*PutResponse_Entries
 	Message       isPutResponse_Message `protobuf_oneof:"message"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -649,7 +1103,7 @@ type PutResponse struct {
 
 func (x *PutResponse) Reset() {
 	*x = PutResponse{}
-	mi := &file_ssmd_v1_files_proto_msgTypes[7]
+	mi := &file_ssmd_v1_files_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -661,7 +1115,7 @@ func (x *PutResponse) String() string {
 func (*PutResponse) ProtoMessage() {}
 
 func (x *PutResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ssmd_v1_files_proto_msgTypes[7]
+	mi := &file_ssmd_v1_files_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -674,7 +1128,7 @@ func (x *PutResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PutResponse.ProtoReflect.Descriptor instead.
 func (*PutResponse) Descriptor() ([]byte, []int) {
-	return file_ssmd_v1_files_proto_rawDescGZIP(), []int{7}
+	return file_ssmd_v1_files_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *PutResponse) GetMessage() isPutResponse_Message {
@@ -711,6 +1165,15 @@ func (x *PutResponse) GetResult() *TransferResult {
 	return nil
 }
 
+func (x *PutResponse) GetEntries() *TreeEntries {
+	if x != nil {
+		if x, ok := x.Message.(*PutResponse_Entries); ok {
+			return x.Entries
+		}
+	}
+	return nil
+}
+
 type isPutResponse_Message interface {
 	isPutResponse_Message()
 }
@@ -729,11 +1192,17 @@ type PutResponse_Result struct {
 	Result *TransferResult `protobuf:"bytes,3,opt,name=result,proto3,oneof"`
 }
 
+type PutResponse_Entries struct {
+	Entries *TreeEntries `protobuf:"bytes,4,opt,name=entries,proto3,oneof"`
+}
+
 func (*PutResponse_Progress) isPutResponse_Message() {}
 
 func (*PutResponse_Warning) isPutResponse_Message() {}
 
 func (*PutResponse_Result) isPutResponse_Message() {}
+
+func (*PutResponse_Entries) isPutResponse_Message() {}
 
 type GetRequest struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -744,14 +1213,31 @@ type GetRequest struct {
 	// trusted: check every name and link in it.
 	Tree bool `protobuf:"varint,4,opt,name=tree,proto3" json:"tree,omitempty"`
 	// What the client has. If the file is the same, no data is sent.
-	Have          *Digest `protobuf:"bytes,5,opt,name=have,proto3" json:"have,omitempty"`
+	Have *Digest `protobuf:"bytes,5,opt,name=have,proto3" json:"have,omitempty"`
+	// With tree: a directory comes as entries with no data, if the node can list it.
+	List bool `protobuf:"varint,6,opt,name=list,proto3" json:"list,omitempty"`
+	// With list: files come with their sums.
+	Sums bool `protobuf:"varint,7,opt,name=sums,proto3" json:"sums,omitempty"`
+	// With list: patterns of what to leave out.
+	Exclude []string `protobuf:"bytes,8,rep,name=exclude,proto3" json:"exclude,omitempty"`
+	// The tar stream holds only these files of the directory, as list gave them.
+	Only []*TreeEntry `protobuf:"bytes,9,rep,name=only,proto3" json:"only,omitempty"`
+	// A file may grow while it is read. It comes as long as it was at the start.
+	Growing bool `protobuf:"varint,10,opt,name=growing,proto3" json:"growing,omitempty"`
+	// Sends no file's data: the result only says whether it is the same as have.
+	Plan bool `protobuf:"varint,11,opt,name=plan,proto3" json:"plan,omitempty"`
+	// The path is a pattern. What it matches comes as entries, with names as paths.
+	Glob bool `protobuf:"varint,12,opt,name=glob,proto3" json:"glob,omitempty"`
+	// The start of the file, in whole MiB, that the client has kept. If the file
+	// still starts so, only the rest is sent, and the client must check the whole.
+	Resume        *Digest `protobuf:"bytes,13,opt,name=resume,proto3" json:"resume,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GetRequest) Reset() {
 	*x = GetRequest{}
-	mi := &file_ssmd_v1_files_proto_msgTypes[8]
+	mi := &file_ssmd_v1_files_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -763,7 +1249,7 @@ func (x *GetRequest) String() string {
 func (*GetRequest) ProtoMessage() {}
 
 func (x *GetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ssmd_v1_files_proto_msgTypes[8]
+	mi := &file_ssmd_v1_files_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -776,7 +1262,7 @@ func (x *GetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetRequest.ProtoReflect.Descriptor instead.
 func (*GetRequest) Descriptor() ([]byte, []int) {
-	return file_ssmd_v1_files_proto_rawDescGZIP(), []int{8}
+	return file_ssmd_v1_files_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *GetRequest) GetRoute() *Route {
@@ -814,6 +1300,62 @@ func (x *GetRequest) GetHave() *Digest {
 	return nil
 }
 
+func (x *GetRequest) GetList() bool {
+	if x != nil {
+		return x.List
+	}
+	return false
+}
+
+func (x *GetRequest) GetSums() bool {
+	if x != nil {
+		return x.Sums
+	}
+	return false
+}
+
+func (x *GetRequest) GetExclude() []string {
+	if x != nil {
+		return x.Exclude
+	}
+	return nil
+}
+
+func (x *GetRequest) GetOnly() []*TreeEntry {
+	if x != nil {
+		return x.Only
+	}
+	return nil
+}
+
+func (x *GetRequest) GetGrowing() bool {
+	if x != nil {
+		return x.Growing
+	}
+	return false
+}
+
+func (x *GetRequest) GetPlan() bool {
+	if x != nil {
+		return x.Plan
+	}
+	return false
+}
+
+func (x *GetRequest) GetGlob() bool {
+	if x != nil {
+		return x.Glob
+	}
+	return false
+}
+
+func (x *GetRequest) GetResume() *Digest {
+	if x != nil {
+		return x.Resume
+	}
+	return nil
+}
+
 type GetResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Message:
@@ -822,6 +1364,7 @@ type GetResponse struct {
 	//	*GetResponse_Data
 	//	*GetResponse_Warning
 	//	*GetResponse_Result
+	//	*GetResponse_Entries
 	Message       isGetResponse_Message `protobuf_oneof:"message"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -829,7 +1372,7 @@ type GetResponse struct {
 
 func (x *GetResponse) Reset() {
 	*x = GetResponse{}
-	mi := &file_ssmd_v1_files_proto_msgTypes[9]
+	mi := &file_ssmd_v1_files_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -841,7 +1384,7 @@ func (x *GetResponse) String() string {
 func (*GetResponse) ProtoMessage() {}
 
 func (x *GetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ssmd_v1_files_proto_msgTypes[9]
+	mi := &file_ssmd_v1_files_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -854,7 +1397,7 @@ func (x *GetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetResponse.ProtoReflect.Descriptor instead.
 func (*GetResponse) Descriptor() ([]byte, []int) {
-	return file_ssmd_v1_files_proto_rawDescGZIP(), []int{9}
+	return file_ssmd_v1_files_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *GetResponse) GetMessage() isGetResponse_Message {
@@ -900,6 +1443,15 @@ func (x *GetResponse) GetResult() *TransferResult {
 	return nil
 }
 
+func (x *GetResponse) GetEntries() *TreeEntries {
+	if x != nil {
+		if x, ok := x.Message.(*GetResponse_Entries); ok {
+			return x.Entries
+		}
+	}
+	return nil
+}
+
 type isGetResponse_Message interface {
 	isGetResponse_Message()
 }
@@ -922,6 +1474,10 @@ type GetResponse_Result struct {
 	Result *TransferResult `protobuf:"bytes,4,opt,name=result,proto3,oneof"`
 }
 
+type GetResponse_Entries struct {
+	Entries *TreeEntries `protobuf:"bytes,5,opt,name=entries,proto3,oneof"`
+}
+
 func (*GetResponse_Info) isGetResponse_Message() {}
 
 func (*GetResponse_Data) isGetResponse_Message() {}
@@ -930,6 +1486,8 @@ func (*GetResponse_Warning) isGetResponse_Message() {}
 
 func (*GetResponse_Result) isGetResponse_Message() {}
 
+func (*GetResponse_Entries) isGetResponse_Message() {}
+
 // FileInfo describes what a path leads to, through any symlinks.
 type FileInfo struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -937,15 +1495,19 @@ type FileInfo struct {
 	// As the node reports it: files such as those of /proc hold more or less.
 	Size int64 `protobuf:"varint,2,opt,name=size,proto3" json:"size,omitempty"`
 	// The permission bits.
-	Mode          uint32                 `protobuf:"varint,3,opt,name=mode,proto3" json:"mode,omitempty"`
-	Modified      *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=modified,proto3" json:"modified,omitempty"`
+	Mode     uint32                 `protobuf:"varint,3,opt,name=mode,proto3" json:"mode,omitempty"`
+	Modified *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=modified,proto3" json:"modified,omitempty"`
+	// The file has holes.
+	Sparse bool `protobuf:"varint,5,opt,name=sparse,proto3" json:"sparse,omitempty"`
+	// In a Get: where the data starts.
+	Resumed       int64 `protobuf:"varint,6,opt,name=resumed,proto3" json:"resumed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *FileInfo) Reset() {
 	*x = FileInfo{}
-	mi := &file_ssmd_v1_files_proto_msgTypes[10]
+	mi := &file_ssmd_v1_files_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -957,7 +1519,7 @@ func (x *FileInfo) String() string {
 func (*FileInfo) ProtoMessage() {}
 
 func (x *FileInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_ssmd_v1_files_proto_msgTypes[10]
+	mi := &file_ssmd_v1_files_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -970,7 +1532,7 @@ func (x *FileInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileInfo.ProtoReflect.Descriptor instead.
 func (*FileInfo) Descriptor() ([]byte, []int) {
-	return file_ssmd_v1_files_proto_rawDescGZIP(), []int{10}
+	return file_ssmd_v1_files_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *FileInfo) GetType() FileType {
@@ -1001,6 +1563,20 @@ func (x *FileInfo) GetModified() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *FileInfo) GetSparse() bool {
+	if x != nil {
+		return x.Sparse
+	}
+	return false
+}
+
+func (x *FileInfo) GetResumed() int64 {
+	if x != nil {
+		return x.Resumed
+	}
+	return 0
+}
+
 type StatRequest struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Route  *Route                 `protobuf:"bytes,1,opt,name=route,proto3" json:"route,omitempty"`
@@ -1013,7 +1589,7 @@ type StatRequest struct {
 
 func (x *StatRequest) Reset() {
 	*x = StatRequest{}
-	mi := &file_ssmd_v1_files_proto_msgTypes[11]
+	mi := &file_ssmd_v1_files_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1025,7 +1601,7 @@ func (x *StatRequest) String() string {
 func (*StatRequest) ProtoMessage() {}
 
 func (x *StatRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ssmd_v1_files_proto_msgTypes[11]
+	mi := &file_ssmd_v1_files_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1038,7 +1614,7 @@ func (x *StatRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatRequest.ProtoReflect.Descriptor instead.
 func (*StatRequest) Descriptor() ([]byte, []int) {
-	return file_ssmd_v1_files_proto_rawDescGZIP(), []int{11}
+	return file_ssmd_v1_files_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *StatRequest) GetRoute() *Route {
@@ -1072,7 +1648,7 @@ type StatResponse struct {
 
 func (x *StatResponse) Reset() {
 	*x = StatResponse{}
-	mi := &file_ssmd_v1_files_proto_msgTypes[12]
+	mi := &file_ssmd_v1_files_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1084,7 +1660,7 @@ func (x *StatResponse) String() string {
 func (*StatResponse) ProtoMessage() {}
 
 func (x *StatResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ssmd_v1_files_proto_msgTypes[12]
+	mi := &file_ssmd_v1_files_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1097,7 +1673,7 @@ func (x *StatResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatResponse.ProtoReflect.Descriptor instead.
 func (*StatResponse) Descriptor() ([]byte, []int) {
-	return file_ssmd_v1_files_proto_rawDescGZIP(), []int{12}
+	return file_ssmd_v1_files_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *StatResponse) GetInfo() *FileInfo {
@@ -1137,20 +1713,46 @@ const file_ssmd_v1_files_proto_rawDesc = "" +
 	"path_style\x18\x04 \x01(\bR\tpathStyle\x12\x10\n" +
 	"\x03sse\x18\x05 \x01(\tR\x03sse\x12#\n" +
 	"\x0esse_kms_key_id\x18\x06 \x01(\tR\vsseKmsKeyId\x12\x19\n" +
-	"\bmin_size\x18\a \x01(\x03R\aminSize\"\xb8\x01\n" +
+	"\bmin_size\x18\a \x01(\x03R\aminSize\"\xc0\x02\n" +
 	"\x0eTransferResult\x12'\n" +
 	"\x06digest\x18\x01 \x01(\v2\x0f.ssmd.v1.DigestR\x06digest\x12\x12\n" +
 	"\x04path\x18\x02 \x01(\tR\x04path\x12\x1c\n" +
 	"\tunchanged\x18\x03 \x01(\bR\tunchanged\x12\x1a\n" +
 	"\bsessions\x18\x04 \x01(\rR\bsessions\x12\x18\n" +
 	"\aretries\x18\x05 \x01(\rR\aretries\x12\x15\n" +
-	"\x06via_s3\x18\x06 \x01(\bR\x05viaS3\"\x8b\x01\n" +
+	"\x06via_s3\x18\x06 \x01(\bR\x05viaS3\x12\x19\n" +
+	"\bin_place\x18\a \x01(\rR\ainPlace\x12\x18\n" +
+	"\aresumed\x18\b \x01(\x03R\aresumed\x12)\n" +
+	"\x05files\x18\t \x01(\v2\x13.ssmd.v1.FileCountsR\x05files\x12&\n" +
+	"\x04plan\x18\n" +
+	" \x03(\v2\x12.ssmd.v1.TreeEntryR\x04plan\"q\n" +
+	"\n" +
+	"FileCounts\x12\x10\n" +
+	"\x03new\x18\x01 \x01(\rR\x03new\x12\x18\n" +
+	"\achanged\x18\x02 \x01(\rR\achanged\x12\x1c\n" +
+	"\tunchanged\x18\x03 \x01(\rR\tunchanged\x12\x19\n" +
+	"\bleft_out\x18\x04 \x01(\rR\aleftOut\"\x8d\x02\n" +
+	"\tTreeEntry\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\fR\x04name\x12&\n" +
+	"\x04kind\x18\x02 \x01(\x0e2\x12.ssmd.v1.EntryKindR\x04kind\x12\x12\n" +
+	"\x04mode\x18\x03 \x01(\rR\x04mode\x12\x1a\n" +
+	"\bmodified\x18\x04 \x01(\x03R\bmodified\x12\x12\n" +
+	"\x04size\x18\x05 \x01(\x03R\x04size\x12\x10\n" +
+	"\x03sum\x18\x06 \x01(\fR\x03sum\x12\x12\n" +
+	"\x04link\x18\a \x01(\fR\x04link\x12\x16\n" +
+	"\x06sparse\x18\b \x01(\bR\x06sparse\x12'\n" +
+	"\x06change\x18\t \x01(\x0e2\x0f.ssmd.v1.ChangeR\x06change\x12\x19\n" +
+	"\bleft_out\x18\n" +
+	" \x01(\tR\aleftOut\";\n" +
+	"\vTreeEntries\x12,\n" +
+	"\aentries\x18\x01 \x03(\v2\x12.ssmd.v1.TreeEntryR\aentries\"\xbd\x01\n" +
 	"\n" +
 	"PutRequest\x12,\n" +
 	"\x06header\x18\x01 \x01(\v2\x12.ssmd.v1.PutHeaderH\x00R\x06header\x12\x19\n" +
 	"\x04data\x18\x02 \x01(\fB\x03\x80\x01\x01H\x00R\x04data\x12)\n" +
-	"\x06commit\x18\x03 \x01(\v2\x0f.ssmd.v1.DigestH\x00R\x06commitB\t\n" +
-	"\amessage\"\xa0\x02\n" +
+	"\x06commit\x18\x03 \x01(\v2\x0f.ssmd.v1.DigestH\x00R\x06commit\x120\n" +
+	"\aentries\x18\x04 \x01(\v2\x14.ssmd.v1.TreeEntriesH\x00R\aentriesB\t\n" +
+	"\amessage\"\xaa\x03\n" +
 	"\tPutHeader\x12$\n" +
 	"\x05route\x18\x01 \x01(\v2\x0e.ssmd.v1.RouteR\x05route\x12'\n" +
 	"\x06remote\x18\x02 \x01(\v2\x0f.ssmd.v1.RemoteR\x06remote\x122\n" +
@@ -1160,38 +1762,70 @@ const file_ssmd_v1_files_proto_rawDesc = "" +
 	"\x04mode\x18\x06 \x01(\rH\x00R\x04mode\x88\x01\x01\x12\x1d\n" +
 	"\n" +
 	"force_mode\x18\a \x01(\bR\tforceMode\x12'\n" +
-	"\x06digest\x18\b \x01(\v2\x0f.ssmd.v1.DigestR\x06digestB\a\n" +
-	"\x05_mode\"\x85\x01\n" +
+	"\x06digest\x18\b \x01(\v2\x0f.ssmd.v1.DigestR\x06digest\x12\x18\n" +
+	"\acompare\x18\t \x01(\bR\acompare\x12\x12\n" +
+	"\x04plan\x18\n" +
+	" \x01(\bR\x04plan\x12\x14\n" +
+	"\x05owner\x18\v \x01(\tR\x05owner\x12\x14\n" +
+	"\x05perms\x18\f \x01(\bR\x05perms\x12\x16\n" +
+	"\x06resume\x18\r \x01(\bR\x06resume\x12\x16\n" +
+	"\x06sparse\x18\x0e \x01(\bR\x06sparseB\a\n" +
+	"\x05_mode\"\xb7\x01\n" +
 	"\vPutResponse\x12\x1c\n" +
 	"\bprogress\x18\x01 \x01(\x03H\x00R\bprogress\x12\x1a\n" +
 	"\awarning\x18\x02 \x01(\tH\x00R\awarning\x121\n" +
-	"\x06result\x18\x03 \x01(\v2\x17.ssmd.v1.TransferResultH\x00R\x06resultB\t\n" +
-	"\amessage\"\xc8\x01\n" +
+	"\x06result\x18\x03 \x01(\v2\x17.ssmd.v1.TransferResultH\x00R\x06result\x120\n" +
+	"\aentries\x18\x04 \x01(\v2\x14.ssmd.v1.TreeEntriesH\x00R\aentriesB\t\n" +
+	"\amessage\"\x9d\x03\n" +
 	"\n" +
 	"GetRequest\x12$\n" +
 	"\x05route\x18\x01 \x01(\v2\x0e.ssmd.v1.RouteR\x05route\x12'\n" +
 	"\x06remote\x18\x02 \x01(\v2\x0f.ssmd.v1.RemoteR\x06remote\x122\n" +
 	"\aoptions\x18\x03 \x01(\v2\x18.ssmd.v1.TransferOptionsR\aoptions\x12\x12\n" +
 	"\x04tree\x18\x04 \x01(\bR\x04tree\x12#\n" +
-	"\x04have\x18\x05 \x01(\v2\x0f.ssmd.v1.DigestR\x04have\"\xab\x01\n" +
+	"\x04have\x18\x05 \x01(\v2\x0f.ssmd.v1.DigestR\x04have\x12\x12\n" +
+	"\x04list\x18\x06 \x01(\bR\x04list\x12\x12\n" +
+	"\x04sums\x18\a \x01(\bR\x04sums\x12\x18\n" +
+	"\aexclude\x18\b \x03(\tR\aexclude\x12&\n" +
+	"\x04only\x18\t \x03(\v2\x12.ssmd.v1.TreeEntryR\x04only\x12\x18\n" +
+	"\agrowing\x18\n" +
+	" \x01(\bR\agrowing\x12\x12\n" +
+	"\x04plan\x18\v \x01(\bR\x04plan\x12\x12\n" +
+	"\x04glob\x18\f \x01(\bR\x04glob\x12'\n" +
+	"\x06resume\x18\r \x01(\v2\x0f.ssmd.v1.DigestR\x06resume\"\xdd\x01\n" +
 	"\vGetResponse\x12'\n" +
 	"\x04info\x18\x01 \x01(\v2\x11.ssmd.v1.FileInfoH\x00R\x04info\x12\x19\n" +
 	"\x04data\x18\x02 \x01(\fB\x03\x80\x01\x01H\x00R\x04data\x12\x1a\n" +
 	"\awarning\x18\x03 \x01(\tH\x00R\awarning\x121\n" +
-	"\x06result\x18\x04 \x01(\v2\x17.ssmd.v1.TransferResultH\x00R\x06resultB\t\n" +
-	"\amessage\"\x91\x01\n" +
+	"\x06result\x18\x04 \x01(\v2\x17.ssmd.v1.TransferResultH\x00R\x06result\x120\n" +
+	"\aentries\x18\x05 \x01(\v2\x14.ssmd.v1.TreeEntriesH\x00R\aentriesB\t\n" +
+	"\amessage\"\xc3\x01\n" +
 	"\bFileInfo\x12%\n" +
 	"\x04type\x18\x01 \x01(\x0e2\x11.ssmd.v1.FileTypeR\x04type\x12\x12\n" +
 	"\x04size\x18\x02 \x01(\x03R\x04size\x12\x12\n" +
 	"\x04mode\x18\x03 \x01(\rR\x04mode\x126\n" +
-	"\bmodified\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\bmodified\"x\n" +
+	"\bmodified\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\bmodified\x12\x16\n" +
+	"\x06sparse\x18\x05 \x01(\bR\x06sparse\x12\x18\n" +
+	"\aresumed\x18\x06 \x01(\x03R\aresumed\"x\n" +
 	"\vStatRequest\x12$\n" +
 	"\x05route\x18\x01 \x01(\v2\x0e.ssmd.v1.RouteR\x05route\x12'\n" +
 	"\x06remote\x18\x02 \x01(\v2\x0f.ssmd.v1.RemoteR\x06remote\x12\x1a\n" +
 	"\bchecksum\x18\x03 \x01(\bR\bchecksum\"M\n" +
 	"\fStatResponse\x12%\n" +
 	"\x04info\x18\x01 \x01(\v2\x11.ssmd.v1.FileInfoR\x04info\x12\x16\n" +
-	"\x06sha256\x18\x02 \x01(\fR\x06sha256*l\n" +
+	"\x06sha256\x18\x02 \x01(\fR\x06sha256*\x88\x01\n" +
+	"\tEntryKind\x12\x1a\n" +
+	"\x16ENTRY_KIND_UNSPECIFIED\x10\x00\x12\x13\n" +
+	"\x0fENTRY_KIND_FILE\x10\x01\x12\x18\n" +
+	"\x14ENTRY_KIND_DIRECTORY\x10\x02\x12\x16\n" +
+	"\x12ENTRY_KIND_SYMLINK\x10\x03\x12\x18\n" +
+	"\x14ENTRY_KIND_HARD_LINK\x10\x04*Z\n" +
+	"\x06Change\x12\x16\n" +
+	"\x12CHANGE_UNSPECIFIED\x10\x00\x12\x0e\n" +
+	"\n" +
+	"CHANGE_NEW\x10\x01\x12\x12\n" +
+	"\x0eCHANGE_CHANGED\x10\x02\x12\x14\n" +
+	"\x10CHANGE_UNCHANGED\x10\x03*l\n" +
 	"\bFileType\x12\x19\n" +
 	"\x15FILE_TYPE_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11FILE_TYPE_REGULAR\x10\x01\x12\x17\n" +
@@ -1210,52 +1844,67 @@ func file_ssmd_v1_files_proto_rawDescGZIP() []byte {
 	return file_ssmd_v1_files_proto_rawDescData
 }
 
-var file_ssmd_v1_files_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_ssmd_v1_files_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_ssmd_v1_files_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
+var file_ssmd_v1_files_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_ssmd_v1_files_proto_goTypes = []any{
-	(FileType)(0),                 // 0: ssmd.v1.FileType
-	(*Remote)(nil),                // 1: ssmd.v1.Remote
-	(*Digest)(nil),                // 2: ssmd.v1.Digest
-	(*TransferOptions)(nil),       // 3: ssmd.v1.TransferOptions
-	(*Bucket)(nil),                // 4: ssmd.v1.Bucket
-	(*TransferResult)(nil),        // 5: ssmd.v1.TransferResult
-	(*PutRequest)(nil),            // 6: ssmd.v1.PutRequest
-	(*PutHeader)(nil),             // 7: ssmd.v1.PutHeader
-	(*PutResponse)(nil),           // 8: ssmd.v1.PutResponse
-	(*GetRequest)(nil),            // 9: ssmd.v1.GetRequest
-	(*GetResponse)(nil),           // 10: ssmd.v1.GetResponse
-	(*FileInfo)(nil),              // 11: ssmd.v1.FileInfo
-	(*StatRequest)(nil),           // 12: ssmd.v1.StatRequest
-	(*StatResponse)(nil),          // 13: ssmd.v1.StatResponse
-	(*Route)(nil),                 // 14: ssmd.v1.Route
-	(*timestamppb.Timestamp)(nil), // 15: google.protobuf.Timestamp
+	(EntryKind)(0),                // 0: ssmd.v1.EntryKind
+	(Change)(0),                   // 1: ssmd.v1.Change
+	(FileType)(0),                 // 2: ssmd.v1.FileType
+	(*Remote)(nil),                // 3: ssmd.v1.Remote
+	(*Digest)(nil),                // 4: ssmd.v1.Digest
+	(*TransferOptions)(nil),       // 5: ssmd.v1.TransferOptions
+	(*Bucket)(nil),                // 6: ssmd.v1.Bucket
+	(*TransferResult)(nil),        // 7: ssmd.v1.TransferResult
+	(*FileCounts)(nil),            // 8: ssmd.v1.FileCounts
+	(*TreeEntry)(nil),             // 9: ssmd.v1.TreeEntry
+	(*TreeEntries)(nil),           // 10: ssmd.v1.TreeEntries
+	(*PutRequest)(nil),            // 11: ssmd.v1.PutRequest
+	(*PutHeader)(nil),             // 12: ssmd.v1.PutHeader
+	(*PutResponse)(nil),           // 13: ssmd.v1.PutResponse
+	(*GetRequest)(nil),            // 14: ssmd.v1.GetRequest
+	(*GetResponse)(nil),           // 15: ssmd.v1.GetResponse
+	(*FileInfo)(nil),              // 16: ssmd.v1.FileInfo
+	(*StatRequest)(nil),           // 17: ssmd.v1.StatRequest
+	(*StatResponse)(nil),          // 18: ssmd.v1.StatResponse
+	(*Route)(nil),                 // 19: ssmd.v1.Route
+	(*timestamppb.Timestamp)(nil), // 20: google.protobuf.Timestamp
 }
 var file_ssmd_v1_files_proto_depIdxs = []int32{
-	4,  // 0: ssmd.v1.TransferOptions.bucket:type_name -> ssmd.v1.Bucket
-	2,  // 1: ssmd.v1.TransferResult.digest:type_name -> ssmd.v1.Digest
-	7,  // 2: ssmd.v1.PutRequest.header:type_name -> ssmd.v1.PutHeader
-	2,  // 3: ssmd.v1.PutRequest.commit:type_name -> ssmd.v1.Digest
-	14, // 4: ssmd.v1.PutHeader.route:type_name -> ssmd.v1.Route
-	1,  // 5: ssmd.v1.PutHeader.remote:type_name -> ssmd.v1.Remote
-	3,  // 6: ssmd.v1.PutHeader.options:type_name -> ssmd.v1.TransferOptions
-	2,  // 7: ssmd.v1.PutHeader.digest:type_name -> ssmd.v1.Digest
-	5,  // 8: ssmd.v1.PutResponse.result:type_name -> ssmd.v1.TransferResult
-	14, // 9: ssmd.v1.GetRequest.route:type_name -> ssmd.v1.Route
-	1,  // 10: ssmd.v1.GetRequest.remote:type_name -> ssmd.v1.Remote
-	3,  // 11: ssmd.v1.GetRequest.options:type_name -> ssmd.v1.TransferOptions
-	2,  // 12: ssmd.v1.GetRequest.have:type_name -> ssmd.v1.Digest
-	11, // 13: ssmd.v1.GetResponse.info:type_name -> ssmd.v1.FileInfo
-	5,  // 14: ssmd.v1.GetResponse.result:type_name -> ssmd.v1.TransferResult
-	0,  // 15: ssmd.v1.FileInfo.type:type_name -> ssmd.v1.FileType
-	15, // 16: ssmd.v1.FileInfo.modified:type_name -> google.protobuf.Timestamp
-	14, // 17: ssmd.v1.StatRequest.route:type_name -> ssmd.v1.Route
-	1,  // 18: ssmd.v1.StatRequest.remote:type_name -> ssmd.v1.Remote
-	11, // 19: ssmd.v1.StatResponse.info:type_name -> ssmd.v1.FileInfo
-	20, // [20:20] is the sub-list for method output_type
-	20, // [20:20] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	6,  // 0: ssmd.v1.TransferOptions.bucket:type_name -> ssmd.v1.Bucket
+	4,  // 1: ssmd.v1.TransferResult.digest:type_name -> ssmd.v1.Digest
+	8,  // 2: ssmd.v1.TransferResult.files:type_name -> ssmd.v1.FileCounts
+	9,  // 3: ssmd.v1.TransferResult.plan:type_name -> ssmd.v1.TreeEntry
+	0,  // 4: ssmd.v1.TreeEntry.kind:type_name -> ssmd.v1.EntryKind
+	1,  // 5: ssmd.v1.TreeEntry.change:type_name -> ssmd.v1.Change
+	9,  // 6: ssmd.v1.TreeEntries.entries:type_name -> ssmd.v1.TreeEntry
+	12, // 7: ssmd.v1.PutRequest.header:type_name -> ssmd.v1.PutHeader
+	4,  // 8: ssmd.v1.PutRequest.commit:type_name -> ssmd.v1.Digest
+	10, // 9: ssmd.v1.PutRequest.entries:type_name -> ssmd.v1.TreeEntries
+	19, // 10: ssmd.v1.PutHeader.route:type_name -> ssmd.v1.Route
+	3,  // 11: ssmd.v1.PutHeader.remote:type_name -> ssmd.v1.Remote
+	5,  // 12: ssmd.v1.PutHeader.options:type_name -> ssmd.v1.TransferOptions
+	4,  // 13: ssmd.v1.PutHeader.digest:type_name -> ssmd.v1.Digest
+	7,  // 14: ssmd.v1.PutResponse.result:type_name -> ssmd.v1.TransferResult
+	10, // 15: ssmd.v1.PutResponse.entries:type_name -> ssmd.v1.TreeEntries
+	19, // 16: ssmd.v1.GetRequest.route:type_name -> ssmd.v1.Route
+	3,  // 17: ssmd.v1.GetRequest.remote:type_name -> ssmd.v1.Remote
+	5,  // 18: ssmd.v1.GetRequest.options:type_name -> ssmd.v1.TransferOptions
+	4,  // 19: ssmd.v1.GetRequest.have:type_name -> ssmd.v1.Digest
+	9,  // 20: ssmd.v1.GetRequest.only:type_name -> ssmd.v1.TreeEntry
+	4,  // 21: ssmd.v1.GetRequest.resume:type_name -> ssmd.v1.Digest
+	16, // 22: ssmd.v1.GetResponse.info:type_name -> ssmd.v1.FileInfo
+	7,  // 23: ssmd.v1.GetResponse.result:type_name -> ssmd.v1.TransferResult
+	10, // 24: ssmd.v1.GetResponse.entries:type_name -> ssmd.v1.TreeEntries
+	2,  // 25: ssmd.v1.FileInfo.type:type_name -> ssmd.v1.FileType
+	20, // 26: ssmd.v1.FileInfo.modified:type_name -> google.protobuf.Timestamp
+	19, // 27: ssmd.v1.StatRequest.route:type_name -> ssmd.v1.Route
+	3,  // 28: ssmd.v1.StatRequest.remote:type_name -> ssmd.v1.Remote
+	16, // 29: ssmd.v1.StatResponse.info:type_name -> ssmd.v1.FileInfo
+	30, // [30:30] is the sub-list for method output_type
+	30, // [30:30] is the sub-list for method input_type
+	30, // [30:30] is the sub-list for extension type_name
+	30, // [30:30] is the sub-list for extension extendee
+	0,  // [0:30] is the sub-list for field type_name
 }
 
 func init() { file_ssmd_v1_files_proto_init() }
@@ -1264,30 +1913,33 @@ func file_ssmd_v1_files_proto_init() {
 		return
 	}
 	file_ssmd_v1_common_proto_init()
-	file_ssmd_v1_files_proto_msgTypes[5].OneofWrappers = []any{
+	file_ssmd_v1_files_proto_msgTypes[8].OneofWrappers = []any{
 		(*PutRequest_Header)(nil),
 		(*PutRequest_Data)(nil),
 		(*PutRequest_Commit)(nil),
+		(*PutRequest_Entries)(nil),
 	}
-	file_ssmd_v1_files_proto_msgTypes[6].OneofWrappers = []any{}
-	file_ssmd_v1_files_proto_msgTypes[7].OneofWrappers = []any{
+	file_ssmd_v1_files_proto_msgTypes[9].OneofWrappers = []any{}
+	file_ssmd_v1_files_proto_msgTypes[10].OneofWrappers = []any{
 		(*PutResponse_Progress)(nil),
 		(*PutResponse_Warning)(nil),
 		(*PutResponse_Result)(nil),
+		(*PutResponse_Entries)(nil),
 	}
-	file_ssmd_v1_files_proto_msgTypes[9].OneofWrappers = []any{
+	file_ssmd_v1_files_proto_msgTypes[12].OneofWrappers = []any{
 		(*GetResponse_Info)(nil),
 		(*GetResponse_Data)(nil),
 		(*GetResponse_Warning)(nil),
 		(*GetResponse_Result)(nil),
+		(*GetResponse_Entries)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ssmd_v1_files_proto_rawDesc), len(file_ssmd_v1_files_proto_rawDesc)),
-			NumEnums:      1,
-			NumMessages:   13,
+			NumEnums:      3,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

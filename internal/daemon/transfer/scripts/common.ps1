@@ -6,9 +6,12 @@ $stdin, $stdout = [Console]::OpenStandardInput(), [Console]::OpenStandardOutput(
 function Say($text) { $bytes = [Text.Encoding]::UTF8.GetBytes($text); $stdout.Write($bytes, 0, $bytes.Length) }
 function Hex($bytes) { [BitConverter]::ToString($bytes).Replace('-', '').ToLowerInvariant() }
 function Open-Shared($file, $access) { [IO.File]::Open($file, 'Open', $access, 'ReadWrite, Delete') }
-function Digest($file) {
-    $stream = Open-Shared $file Read
-    try { Hex ([Security.Cryptography.SHA256]::Create().ComputeHash($stream)) } finally { $stream.Dispose() }
+function Digest($file, [long]$length = [long]::MaxValue) {
+    $stream, $hash = (Open-Shared $file Read), [Security.Cryptography.SHA256]::Create()
+    $sink = New-Object Security.Cryptography.CryptoStream ([IO.Stream]::Null), $hash, ([Security.Cryptography.CryptoStreamMode]::Write)
+    try { Copy-Bytes $stream $sink $length } finally { $stream.Dispose() }
+    $sink.Dispose()
+    Hex $hash.Hash
 }
 function Test-Same($file) { $env:x_sha -and (New-Object IO.FileInfo $file).Length -eq $env:x_size -and (Digest $file) -eq $env:x_sha }
 function Describe($file) {

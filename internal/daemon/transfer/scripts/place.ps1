@@ -1,7 +1,12 @@
+if ($env:x_owner) { Fail '--owner is not for Windows, where a new file inherits its access list' 23 }
+if ($env:x_perms) { Fail '--perms is not for Windows, where a file has no mode' 23 }
+if ($env:x_resume) { Fail '--resume is not for a put to Windows, where nothing would remove what is kept' 23 }
 if ([IO.Directory]::Exists($path)) {
     if (-not $env:x_name) { Fail 'it is a directory' }
     if ($env:x_name -match '[\\:]') { Fail 'its name holds a backslash or a colon' }
     if ($env:x_name -ne '.') { $path = [IO.Path]::Combine($path, $env:x_name) }
+} elseif ($env:x_path -match '[\\/]\.$') {
+    Fail 'there is no such directory' 20
 } elseif ($env:x_tree) {
     $path = $path.TrimEnd('\/'.ToCharArray())
 } elseif ($env:x_path -match '[\\/]$') {

@@ -4,7 +4,9 @@
 umask 077
 if [ -d "$path" ]; then
 	[ -n "$x_name" ] || fail "it is a directory"
+	path=${path%/.}
 	[ "$x_name" = . ] || path=${path%/}/$x_name
+	path=${path:-/}
 elif [ "$x_tree" ]; then
 	path=${path%/}
 fi
@@ -14,7 +16,15 @@ if [ -h "$path" ]; then
 fi
 folder=${path%/*}/
 [ "$x_tree" ] && [ -d "$path" ] && folder=$path/
-temp=$folder.ssmd.$x_id
+# A file whose folder takes no new one is verified elsewhere, and then overwritten.
+staging=$folder
+case $path in /proc/* | /sys/*) is_setting=1 ;; *) is_setting= ;; esac
+if [ -f "$path" ] && { [ "$is_setting" ] || [ ! -w "$folder" ]; }; then staging=${TMPDIR:-/tmp}/; fi
+temp=$staging.ssmd.$x_id
+has_acl() {
+	case $(ls -ldL "$1") in ??????????+*) return 0 ;; esac
+	return 1
+}
 discard() {
 	[ ! -e "$temp.d" ] || rm -rf "$temp.d" 2>/dev/null || { chmod -R u+rwx "$temp.d" && rm -rf "$temp.d"; }
 	rm -f "$temp"

@@ -2,7 +2,12 @@
 # Says "same", "special" or "send", how data may be packed, and the destination.
 # After "send" the temporary file exists, and is removed when the script ends.
 reply() { printf '%s %s %s\000' "$1" "$packing" "$path"; }
+deny_folder() {
+	case $folder in /*) fail "permission denied in $folder" ;; esac
+	fail "permission denied in ${PWD%/}/${folder#./}, as a relative path starts in the session's directory"
+}
 [ -d "$folder" ] || fail "there is no directory $folder" 20
+case $x_path in /* | \~ | \~/*) ;; *) case $PWD/ in "$HOME"/*) ;; *) echo "note from ${PWD%/}/" >&2 ;; esac ;; esac
 if [ "$x_tree" ]; then
 	[ ! -e "$path" ] || [ -d "$path" ] || fail "it is not a directory"
 elif [ -d "$path" ]; then
@@ -10,6 +15,7 @@ elif [ -d "$path" ]; then
 elif [ -f "$path" ]; then
 	[ -z "$x_early" ] || exit 0
 	if [ "$x_sha" ] && [ -r "$path" ] && [ "$(inspect %s %z "$path")" = "$x_size" ] && digest <"$path" && [ "$sum" = "$x_sha" ]; then
+		[ -z "$x_owner" ] || chown "$x_owner" "$path" || exit
 		[ -z "$x_force" ] || chmod "$x_mode" "$path" || exit
 		reply same
 		exit
@@ -19,10 +25,17 @@ elif [ -e "$path" ]; then
 	reply special
 	exit
 fi
-[ -w "$folder" ] || fail "permission denied in $folder"
+[ -w "$staging" ] || deny_folder
+if [ "$x_resume" ]; then
+	for other in "${temp%.*}".*; do # of a source that has changed since
+		[ "$other" = "$temp" ] || rm -f "$other" 2>/dev/null
+	done
+	# Its name can be foreseen, so another user may have planted it.
+	# shellcheck disable=SC3067
+	if [ -h "$temp" ] || { [ -e "$temp" ] && { [ ! -f "$temp" ] || [ ! -O "$temp" ]; }; }; then fail "$temp is not this user's"; fi
+fi
 trap 'rm -f "$temp"' EXIT
 trap 'exit 1' HUP INT TERM
-set -C
-true >>"$temp" || exit
-set +C
+if [ -f "$temp" ]; then touch "$temp"; else (set -C && true >"$temp"); fi || exit
+! has_acl "$staging" || chmod 600 "$temp" # a default ACL overrides the umask
 reply send

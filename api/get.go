@@ -1,0 +1,82 @@
+package api
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/ssmd/ssmd/internal/daemon/transfer"
+	"github.com/ssmd/ssmd/internal/fault"
+	"github.com/ssmd/ssmd/internal/manifest"
+	ssmdv1 "github.com/ssmd/ssmd/proto/ssmd/v1"
+)
+
+func fromGetRequest(in *ssmdv1.GetRequest) (d transfer.Download, err error) {
+	d = transfer.Download{
+		Tree: in.GetTree(), Growing: in.GetGrowing(), Plan: in.GetPlan(), List: in.GetList(), Sums: in.GetSums(), Exclude: in.GetExclude(),
+	}
+	var haveErr, keptErr error
+	d.Have, haveErr = fromDigest(in.GetHave())
+	d.Kept, keptErr = fromDigest(in.GetResume())
+	if d.Only, err = manifest.Append(nil, in.GetOnly()); err != nil {
+		return d, fault.Invalid(err.Error())
+	}
+	return d, cmp.Or(haveErr, keptErr)
+}
+
+func (s *service) Get(in *ssmdv1.GetRequest, stream ssmdv1.SsmdService_GetServer) error {
+	ctx := stream.Context()
+	download, err := fromGetRequest(in)
+	if err != nil {
+		return err
+	}
+	j, err := newJob(ctx, in.GetRoute(), in.GetRemote(), in.GetOptions())
+	if err != nil {
+		return err
+	}
+	out := &sender[ssmdv1.GetResponse]{send: stream.Send}
+	j.OnWarning = func(text string) {
+		_ = out.Send(&ssmdv1.GetResponse{Message: &ssmdv1.GetResponse_Warning{Warning: validText(text)}})
+	}
+	download.OnInfo = func(info transfer.Info) error {
+		return out.Send(&ssmdv1.GetResponse{Message: &ssmdv1.GetResponse_Info{Info: toInfo(info)}})
+	}
+	download.OnEntries = func(entries []manifest.Entry) error {
+		return sendEntries(entries, func(message *ssmdv1.TreeEntries) error {
+			return out.Send(&ssmdv1.GetResponse{Message: &ssmdv1.GetResponse_Entries{Entries: message}})
+		})
+	}
+	download.Data = outputWriter(callOf(ctx), func(p []byte) error {
+		return out.Send(&ssmdv1.GetResponse{Message: &ssmdv1.GetResponse_Data{Data: p}})
+	})
+	var result transfer.Result
+	if in.GetGlob() {
+		err = glob(ctx, j, download.OnEntries)
+	} else {
+		result, err = j.Get(ctx, download)
+	}
+	if err != nil {
+		return err
+	}
+	if !in.GetGlob() {
+		callOf(ctx).RecordDigest(result.Digest)
+	}
+	callOf(ctx).FreeSlot()
+	return out.Send(&ssmdv1.GetResponse{Message: &ssmdv1.GetResponse_Result{Result: toResult(result)}})
+}
+
+func glob(ctx context.Context, j *transfer.Job, send func([]manifest.Entry) error) error {
+	matches, err := j.Glob(ctx)
+	if err != nil {
+		return err
+	}
+	return send(matches)
+}
+
+func sendEntries(entries []manifest.Entry, send func(*ssmdv1.TreeEntries) error) error {
+	for message := range manifest.Messages(entries) {
+		if err := send(&ssmdv1.TreeEntries{Entries: message}); err != nil {
+			return err
+		}
+	}
+	return nil
+}

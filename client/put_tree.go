@@ -1,0 +1,94 @@
+package client
+
+import (
+	"bufio"
+	"context"
+	"io"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/ssmd/ssmd/internal/fault"
+	"github.com/ssmd/ssmd/internal/front/localfs"
+	"github.com/ssmd/ssmd/internal/manifest"
+	ssmdv1 "github.com/ssmd/ssmd/proto/ssmd/v1"
+)
+
+func (c *Client) putTree(ctx context.Context, route Route, local, remote string, options TransferOptions) (*ssmdv1.TransferResult, error) {
+	root, err := filepath.EvalSymlinks(local)
+	if err != nil {
+		return nil, sourceError(err)
+	}
+	entries, err := localfs.Scan(ctx, root, options.Exclude)
+	if err != nil {
+		return nil, c.localFailure(ctx, route, sourceError(err))
+	}
+	entries = options.dropSpecial(entries)
+	newHeader := func() *ssmdv1.PutHeader {
+		sparse := slices.ContainsFunc(entries, func(entry manifest.Entry) bool { return entry.Sparse })
+		return &ssmdv1.PutHeader{Name: lastName(local, "/"), Tree: true, Sparse: sparse}
+	}
+	result, marked, err := c.compare(ctx, route, remote, newHeader(), entries, options)
+	needsCompare := options.Plan || options.Owner != "" || options.Resume
+	if err == nil {
+		entries = marked
+	} else if needsCompare || !hasReason(err, fault.Unsupported) || options.Perms {
+		return nil, err
+	}
+	if total := travellingSize(entries); total > 0 && !options.Plan {
+		result, err = c.put(ctx, route, remote, newHeader(), options.withTotal(0, total), func(w io.Writer) error {
+			buffered := bufio.NewWriterSize(w, chunkSize)
+			if err := localfs.Pack(buffered, root, entries, options.Growing); err != nil {
+				return err
+			}
+			return buffered.Flush()
+		})
+	}
+	if err != nil {
+		return nil, err
+	}
+	return result, options.report(result, entries, ReasonLocalFile)
+}
+
+// compare returns the entries with their changes.
+func (c *Client) compare(ctx context.Context, route Route, remote string, header *ssmdv1.PutHeader, entries []manifest.Entry, options TransferOptions) (*ssmdv1.TransferResult, []manifest.Entry, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	c.address(header, route, remote, options)
+	header.Compare, header.Plan = true, options.Plan
+	stream, err := c.rpc.Put(c.outgoing(ctx, route.Target))
+	if err != nil {
+		return nil, nil, c.failure(ctx, err, route.Target, false)
+	}
+	// Their failures show in Recv.
+	_ = stream.Send(&ssmdv1.PutRequest{Message: &ssmdv1.PutRequest_Header{Header: header}})
+	for message := range manifest.Messages(entries) {
+		_ = stream.Send(&ssmdv1.PutRequest{Message: &ssmdv1.PutRequest_Entries{Entries: &ssmdv1.TreeEntries{Entries: message}}})
+	}
+	_ = stream.CloseSend()
+
+	marked := make([]manifest.Entry, 0, len(entries))
+	for {
+		response, err := stream.Recv()
+		if err == nil {
+			marked, err = manifest.Append(marked, response.GetEntries().GetEntries())
+		}
+		switch {
+		case err != nil:
+			return nil, nil, c.compareFailure(ctx, err, route)
+		case response.GetWarning() != "":
+			options.warn(response.GetWarning())
+		case response.GetResult() != nil:
+			response.GetResult().Digest = newDigester().digest()
+			return response.GetResult(), marked, nil
+		}
+	}
+}
+
+func (c *Client) compareFailure(ctx context.Context, err error, route Route) *Error {
+	e := c.failure(ctx, err, route.Target, true)
+	if e.Reason == string(fault.InvalidArgument) && strings.Contains(e.Cause, "without a commit") {
+		return errEarlierRelease(route)
+	}
+	return e
+}

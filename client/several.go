@@ -1,0 +1,93 @@
+package client
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"iter"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/ssmd/ssmd/internal/fault"
+	"github.com/ssmd/ssmd/internal/manifest"
+	ssmdv1 "github.com/ssmd/ssmd/proto/ssmd/v1"
+)
+
+// Glob returns the paths on a node that match a pattern with *, ? and [...]. No
+// shell reads the pattern as a command. It is an error if nothing matches.
+func (c *Client) Glob(ctx context.Context, route Route, pattern string, options TransferOptions) (paths []string, _ error) {
+	if err := c.requireCurrent(ctx, route, "Get"); err != nil {
+		return nil, err
+	}
+	call := c.newGet(route, pattern, options)
+	call.request.Glob = true
+	call.open = func(*ssmdv1.FileInfo) (io.Writer, error) { return io.Discard, nil }
+	if _, err := call.run(ctx); err != nil {
+		return nil, err
+	}
+	for _, match := range call.entries {
+		paths = append(paths, match.Name)
+	}
+	return paths, nil
+}
+
+// PutEach copies several files or trees into a directory on a node, and yields
+// what Put returns for each. It goes on after a failure that concerns only one.
+func (c *Client) PutEach(ctx context.Context, route Route, locals []string, remoteDir string, options TransferOptions) iter.Seq2[*ssmdv1.TransferResult, error] {
+	name := func(local string) string { return lastName(local, "/") }
+	return each(locals, name, options, func(local string) (*ssmdv1.TransferResult, error) {
+		if remoteDir == "" {
+			return nil, invalid("the path on the node is empty")
+		}
+		return c.Put(ctx, route, local, strings.TrimSuffix(remoteDir, "/")+"/.", options)
+	})
+}
+
+// GetEach is PutEach the other way. It replaces a link in localDir, and never follows one.
+func (c *Client) GetEach(ctx context.Context, route Route, remotes []string, localDir string, options TransferOptions) iter.Seq2[*ssmdv1.TransferResult, error] {
+	return each(remotes, remoteName, options, func(remote string) (*ssmdv1.TransferResult, error) {
+		if _, absent := os.Lstat(localDir); absent != nil && options.Plan { // the caller may be about to make it
+			return c.download(ctx, route, remote, filepath.Join(localDir, remoteName(remote)), options, false)
+		}
+		if !isDir(localDir) {
+			return nil, invalid(fmt.Sprintf("%q is not a directory, which several sources need", localDir))
+		}
+		return c.download(ctx, route, remote, localDir, options, false)
+	})
+}
+
+func each(sources []string, nameOf func(string) string, options TransferOptions, copyOne func(string) (*ssmdv1.TransferResult, error)) iter.Seq2[*ssmdv1.TransferResult, error] {
+	return func(yield func(*ssmdv1.TransferResult, error) bool) {
+		chosen, err := chooseSources(sources, nameOf, options.Exclude)
+		if err != nil {
+			yield(nil, err)
+			return
+		}
+		for _, source := range chosen {
+			result, err := copyOne(source)
+			concernsOne := hasReason(err, fault.FileNotFound, fault.FileError, fault.FileChanged, fault.LocalFile)
+			if !yield(result, err) || err != nil && !concernsOne {
+				return
+			}
+		}
+	}
+}
+
+// chooseSources drops repeats and what is excluded, and refuses two that would overwrite each other.
+func chooseSources(sources []string, nameOf func(string) string, excludes manifest.Excludes) (chosen []string, _ error) {
+	byName := map[string]string{}
+	for _, source := range sources {
+		name := nameOf(source)
+		first, taken := byName[name]
+		switch {
+		case first == source, excludes.Match(name, false):
+		case taken && name != manifest.Top:
+			return nil, invalid(fmt.Sprintf("%q and %q would both be copied to the name %q", first, source, name))
+		default:
+			byName[name] = source
+			chosen = append(chosen, source)
+		}
+	}
+	return chosen, nil
+}

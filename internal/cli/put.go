@@ -1,0 +1,99 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ssmd/ssmd/client"
+	"github.com/ssmd/ssmd/internal/front/fleet"
+)
+
+func putCommand() *cobra.Command {
+	var o transferOptions
+	cmd := &cobra.Command{
+		Use:   "put [flags] TARGET LOCAL... REMOTE",
+		Short: "Copy files or trees to a node",
+		Long: "Copy files or trees to a node. A copy appears once both ends agree on its SHA-256, and\n" +
+			"of a tree only what differs is sent. LOCAL may be - for stdin, and REMOTE a directory.",
+		Example: "  ssmd put i-0123456789abcdef0 app.conf /etc/app/ --user root\n  ssmd put --tag Env=prod -r site/. /srv/www --exclude .git",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			locals, remote, err := o.parse(cmd, args)
+			if err != nil {
+				return err
+			}
+			start, err := o.putter(locals, remote)
+			if err != nil {
+				return err
+			}
+			if o.fleet.chosen() {
+				return o.runOnFleet("Put", start)
+			}
+			return o.run(strings.Join(locals, " "), start)
+		},
+	}
+	o.addFlags(cmd)
+	return cmd
+}
+
+func (o *transferOptions) putter(locals []string, remote string) (copier, error) {
+	if len(locals) > 1 && slices.Contains(locals, "-") {
+		return nil, errors.New("stdin has no name, so it cannot be one of several sources")
+	}
+	stream, err := o.streamOf(locals)
+	return func(ctx context.Context, c *client.Client, route client.Route, options client.TransferOptions) copies {
+		switch {
+		case stream != nil:
+			return one(c.PutReader(ctx, route, stream(), remote, options))
+		case len(locals) == 1:
+			return one(c.Put(ctx, route, locals[0], remote, options))
+		}
+		return c.PutEach(ctx, route, locals, remote, options)
+	}, err
+}
+
+// streamOf returns nil unless the source is stdin, or something that a fleet could read only once.
+func (o *transferOptions) streamOf(locals []string) (func() io.Reader, error) {
+	source := os.Stdin
+	switch {
+	case locals[0] == "-" && !o.fleet.chosen():
+		return func() io.Reader { return source }, nil
+	case locals[0] == "-" && o.fleet.File == "-":
+		return nil, errors.New("stdin cannot be both the targets and the file")
+	case locals[0] == "-":
+	case !o.fleet.chosen():
+		return nil, nil //nolint:nilnil // it is a file
+	default:
+		readOnce, err := readsOnce(locals)
+		if err != nil || !readOnce {
+			return nil, err
+		}
+		if source, err = os.Open(locals[0]); err != nil {
+			return nil, err
+		}
+	}
+	spool, err := fleet.NewSpool(source)
+	return func() io.Reader { return spool.NewReader() }, err
+}
+
+func readsOnce(locals []string) (bool, error) {
+	for _, local := range locals {
+		info, err := os.Stat(local)
+		switch {
+		case err != nil:
+			return false, err
+		case info.Mode().IsRegular() || info.IsDir():
+		case len(locals) > 1:
+			return false, fmt.Errorf("%q can be read only once, so a fleet needs it as the only source", local)
+		default:
+			return true, nil
+		}
+	}
+	return false, nil
+}

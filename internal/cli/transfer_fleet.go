@@ -1,0 +1,99 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/ssmd/ssmd/client"
+	"github.com/ssmd/ssmd/internal/front/fleet"
+	ssmdv1 "github.com/ssmd/ssmd/proto/ssmd/v1"
+)
+
+// fleetCopies adds up what a fleet's nodes have done.
+type fleetCopies struct {
+	began time.Time
+	bytes atomic.Int64
+
+	mu    sync.Mutex
+	files ssmdv1.FileCounts
+	// A single file is not known to be new or changed.
+	copied uint32
+}
+
+func (o *transferOptions) runOnFleet(method string, start copier) error {
+	all := &fleetCopies{began: time.Now()}
+	work := func(ctx context.Context, c *client.Client, node fleet.Member, screen *console) (jsonResult, error) {
+		route, options := o.route, o.TransferOptions
+		route.Target = node.Target
+		var counted int64 // of the copy that is under way
+		options.OnProgress = func(done, _ int64) { all.bytes.Add(done - counted); counted = done }
+		options.OnWarning = func(text string) { say(screen.writer(os.Stderr), "%s: %s", node.Label, text) }
+		var summaries []transferSummary
+		var last error
+		began := time.Now()
+		for result, err := range start(ctx, c, route, options) {
+			if err != nil && last != nil { // the tally reports the last
+				asFailure(last).Target = node.Label
+				report(screen.writer(os.Stderr), last)
+			}
+			last = cmp.Or(err, last)
+			if result != nil && !result.GetUnchanged() {
+				options.OnProgress(result.GetDigest().GetSize(), 0)
+			}
+			all.add(result)
+			summaries = append(summaries, newTransferSummary(node.Label, result, began, err))
+			o.tell(screen, node.Label+": ", summaries[len(summaries)-1], false)
+			began, counted = time.Now(), 0
+		}
+		return asJSONLines(summaries), last
+	}
+	failed := func(node string, err error) jsonResult { return asJSON(newTransferSummary(node, nil, time.Now(), err)) }
+	return o.fleet.run(&o.common, fleetJob{method: method, work: work, failed: failed, progress: all.progress, summary: func() string { return all.summary(o.Plan) }})
+}
+
+func asJSONLines(summaries []transferSummary) jsonResult {
+	return func(w io.Writer) (err error) {
+		for _, summary := range summaries {
+			err = cmp.Or(err, printJSON(w, summary))
+		}
+		return err
+	}
+}
+
+func (f *fleetCopies) add(result *ssmdv1.TransferResult) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	switch files := result.GetFiles(); {
+	case files != nil:
+		f.files.New += files.GetNew()
+		f.files.Changed += files.GetChanged()
+		f.files.Unchanged += files.GetUnchanged()
+		f.files.LeftOut += files.GetLeftOut()
+	case result.GetUnchanged():
+		f.files.Unchanged++
+	case result != nil:
+		f.copied++
+	}
+}
+
+func (f *fleetCopies) progress() string {
+	bytes := float64(f.bytes.Load())
+	return fmt.Sprintf("%s, %s/s", byteCount(bytes), byteCount(bytes/time.Since(f.began).Seconds()))
+}
+
+func (f *fleetCopies) summary(plan bool) string {
+	counts := countsOf(&f.files).String()
+	if f.copied > 0 {
+		counts = fmt.Sprintf("files: %d copied, %d unchanged", f.copied+f.files.GetNew()+f.files.GetChanged(), f.files.GetUnchanged())
+	}
+	if plan {
+		return counts + "; nothing was changed"
+	}
+	return fmt.Sprintf("%s; %s in %.1fs", counts, byteCount(float64(f.bytes.Load())), time.Since(f.began).Seconds())
+}

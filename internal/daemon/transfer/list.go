@@ -1,0 +1,68 @@
+package transfer
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"io"
+	"regexp"
+	"strings"
+
+	"github.com/ssmd/ssmd/internal/fault"
+	"github.com/ssmd/ssmd/internal/manifest"
+	"github.com/ssmd/ssmd/session"
+)
+
+// maxMatches bounds a pattern, each of whose matches is a transfer of its own.
+const maxMatches = 10_000
+
+// plainPattern means the same to find as it does here.
+var plainPattern = regexp.MustCompile(`^[^/?\[{\\\n]+/?$`)
+
+// prunings returns the patterns that spare the node from entering a directory.
+func prunings(excludes manifest.Excludes) string {
+	var plain []string
+	for _, pattern := range excludes {
+		if plainPattern.MatchString(pattern) {
+			plain = append(plain, pattern)
+		}
+	}
+	return strings.Join(plain, "\n")
+}
+
+func readTree(packing string, stdout io.Reader, excludes manifest.Excludes) ([]manifest.Entry, error) {
+	l, err := readListing(packing, stdout, inTree)
+	if err == nil && l.byName[manifest.Top] == nil {
+		err = &fault.Error{Reason: fault.FileError, Cause: "the node's find and stat could not list it"}
+	}
+	entries := make([]manifest.Entry, len(l.entries))
+	for i, entry := range l.entries {
+		entries[i] = entry.Entry
+	}
+	entries = excludes.Filter(entries)
+	manifest.JoinLinks(entries)
+	return entries, err
+}
+
+// Glob returns the paths that match the job's, as entries with only a name.
+func (j *Job) Glob(ctx context.Context) (matches []manifest.Entry, err error) {
+	_, err = j.run(ctx, step{script: getGlob, talk: func(stdout *bufio.Reader, _ *session.Process) error {
+		in := bufio.NewReader(io.LimitReader(stdout, maxListing))
+		for matches = nil; len(matches) <= maxMatches; {
+			match, err := in.ReadString(0)
+			if errors.Is(err, io.EOF) {
+				return nil
+			} else if err != nil {
+				return err
+			}
+			matches = append(matches, manifest.Entry{Name: strings.TrimSuffix(match, "\x00")})
+		}
+		return &fault.Error{Reason: fault.FileError, Cause: "it matches over 10,000 names", Hint: "get the directory, with -r and --exclude"}
+	}})
+	if err == nil && len(matches) == 0 {
+		e := j.fail(fault.FileNotFound, "nothing matches")
+		e.Hint = "a directory that this user cannot read has no matches; --user root reads through sudo"
+		return nil, e
+	}
+	return matches, err
+}

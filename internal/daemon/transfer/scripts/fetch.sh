@@ -1,0 +1,8 @@
+# shellcheck shell=sh disable=SC2154
+# Prints a tar stream of those files on stdin that can still be read.
+set --
+while read_name; do
+	[ -f "$path/$name" ] && [ -r "$path/$name" ] && set -- "$@" "$name"
+done
+packing=$x_packing
+if [ $# = 0 ]; then send true; else send archive "$@"; fi

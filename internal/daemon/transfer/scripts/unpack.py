@@ -1,0 +1,265 @@
+"""Puts a verified tar file's entries in place, as cp -R would.
+
+Each is first made beside its destination, where it inherits what a new entry
+should. Only when all are on disk are they renamed.
+"""
+
+import os
+import shutil
+import signal
+import stat
+import sys
+import tarfile
+
+TYPE_CHECKING = False  # importing typing would slow every put
+if TYPE_CHECKING:
+    from typing import IO, Dict, List, Optional, Set, Tuple
+
+BLOCK = 4096
+ACCESS_ACL = "system.posix_acl_access"
+# These vouch for the old contents.
+NOT_KEPT = ("security.capability", "security.ima", "security.evm")
+
+
+def as_bytes(name: str) -> bytes:
+    return name.encode("utf-8", "surrogateescape")
+
+
+def name_in_tree(text: str) -> bytes:
+    name = os.path.normpath(as_bytes(text).lstrip(b"/") or b".")
+    if name.split(b"/")[0] == b"..":
+        sys.exit("the name %r leads out of the tree" % text)
+    return name
+
+
+def wanted_owner() -> "Optional[Tuple[int, int]]":
+    user, _, group = os.environ.get("x_owner", "").partition(":")
+    if not user and not group:
+        return None
+    import grp
+    import pwd
+
+    try:
+        uid = int(user) if user.isdigit() else pwd.getpwnam(user).pw_uid if user else -1
+        gid = int(group) if group.isdigit() else grp.getgrnam(group).gr_gid if group else -1
+    except KeyError:
+        sys.exit("the node has no such user or group: " + os.environ["x_owner"])
+    return uid, gid
+
+
+def attribute_names(path: bytes) -> "List[str]":
+    try:
+        return os.listxattr(path)
+    except (AttributeError, OSError):  # macOS, or a filesystem without them
+        return []
+
+
+def copy_attributes(old: bytes, new: bytes) -> bool:
+    """Return whether all could be copied. The ACL goes last, as it may take away the right to write."""
+    names = [name for name in attribute_names(old) if name not in NOT_KEPT]
+    if ACCESS_ACL not in names and ACCESS_ACL in attribute_names(new):
+        os.removexattr(new, ACCESS_ACL)
+    whole = True
+    for name in sorted(names, key=lambda name: name == ACCESS_ACL):
+        try:
+            os.setxattr(new, name, os.getxattr(old, name))
+        except OSError:
+            whole = False
+    return whole
+
+
+def remove(path: bytes) -> None:
+    if os.path.isdir(path) and not os.path.islink(path):
+        shutil.rmtree(path, ignore_errors=True)
+    elif os.path.lexists(path):
+        os.unlink(path)
+
+
+class Unpacker:
+    def __init__(self, tar_path: bytes, root: bytes) -> None:
+        self.tar_path, self.root = tar_path, root
+        self.tar = tarfile.open(tar_path, "r:", encoding="utf-8")
+        self.owner = wanted_owner()
+        self.perms = bool(os.environ.get("x_perms"))
+        self.staged: Dict[bytes, bytes] = {}  # where each name is for now
+        self.new_folders: Set[bytes] = set()
+        self.folders: Dict[bytes, tarfile.TarInfo] = {}
+        self.opened: Dict[bytes, int] = {}  # read-only folders, and the modes to give them back
+        self.renames: Dict[bytes, Tuple[bytes, tarfile.TarInfo]] = {}
+        self.overwrites: List[Tuple[bytes, tarfile.TarInfo]] = []
+
+    def destination(self, name: bytes) -> bytes:
+        return self.root if name == b"." else os.path.join(self.root, name)
+
+    def stage(self, name: bytes, member: tarfile.TarInfo) -> None:
+        parent = os.path.dirname(name) or b"."
+        if name != b"." and parent not in self.folders:
+            implied = tarfile.TarInfo()
+            implied.type, implied.mode, implied.mtime = tarfile.DIRTYPE, 0o755, member.mtime
+            self.stage(parent, implied)
+        if member.isdir():
+            known, self.folders[name] = name in self.folders, member
+            if known:
+                return
+        elif name in self.staged:
+            remove(self.staged[name])
+        if name != b"." and parent in self.new_folders:
+            self.create(name, member, os.path.join(self.staged[parent], os.path.basename(name)))
+        else:
+            self.stage_beside(name, member)
+
+    def stage_beside(self, name: bytes, member: tarfile.TarInfo) -> None:
+        final = self.destination(name)
+        old = os.lstat(final) if os.path.lexists(final) else None
+        if member.isdir() and os.path.isdir(final):
+            self.staged[name] = final
+            self.open_folder(final)
+            return
+        if old and (member.isdir() or stat.S_ISDIR(old.st_mode)):
+            sys.exit("%r is a directory on only one side" % os.fsdecode(final))
+        temporary = os.path.join(os.path.dirname(final), b"%s.%d" % (os.path.basename(self.tar_path), member.offset_data))
+        if member.isdir():
+            temporary += b".%d" % len(self.folders)  # implied ones have no offset
+        self.renames[final] = temporary, member
+        if not (old and stat.S_ISREG(old.st_mode) and member.isreg()):
+            self.create(name, member, temporary)
+            return
+        try:
+            self.write(member, temporary, 0o600)
+            self.staged[name] = temporary
+            faithful = self.imitate(final, old, temporary) or old.st_nlink > 1 or not os.access(final, os.W_OK)
+        except OSError:
+            if os.access(os.path.dirname(final), os.W_OK) or not os.access(final, os.W_OK):
+                raise
+            faithful = False
+        if faithful:
+            self.impose(temporary, member)
+        else:
+            remove(self.renames.pop(final)[0])
+            self.staged[name] = final
+            self.overwrites.append((final, member))
+
+    def open_folder(self, path: bytes) -> None:
+        info = os.stat(path)
+        if info.st_uid == os.geteuid() and not os.access(path, os.W_OK | os.X_OK):
+            self.opened[path] = stat.S_IMODE(info.st_mode)
+            os.chmod(path, info.st_mode | 0o700)
+
+    def create(self, name: bytes, member: tarfile.TarInfo, path: bytes) -> None:
+        self.staged[name] = path
+        if member.isdir():
+            os.mkdir(path, member.mode & 0o777 | 0o700)
+            self.new_folders.add(name)
+        elif member.islnk():
+            os.link(self.staged[name_in_tree(member.linkname)], path)
+        elif member.issym():
+            os.symlink(as_bytes(member.linkname), path)
+            self.impose(path, member)
+        elif member.isfifo():
+            os.mkfifo(path, member.mode)
+        else:
+            self.write(member, path, member.mode & 0o777)
+            self.impose(path, member)
+            if member.mode & 0o7000:
+                os.chmod(path, os.stat(path).st_mode | member.mode & 0o7000)
+
+    def write(self, member: tarfile.TarInfo, path: bytes, mode: int) -> None:
+        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+            self.copy(member, file)
+        os.utime(path, (member.mtime, member.mtime))
+
+    def copy(self, member: tarfile.TarInfo, file: "IO[bytes]") -> None:
+        contents = self.tar.extractfile(member)
+        assert contents
+        if member.pax_headers.get("comment") != "sparse":
+            shutil.copyfileobj(contents, file, 1 << 16)
+            return
+        zeros = bytes(BLOCK)
+        for block in iter(lambda: contents.read(BLOCK), b""):
+            if block == zeros:
+                file.seek(BLOCK, os.SEEK_CUR)
+            else:
+                file.write(block)
+        file.truncate()
+
+    def imitate(self, old_path: bytes, old: os.stat_result, path: bytes) -> bool:
+        """Give path all that the old file has but its contents, and return whether that was allowed."""
+        try:
+            os.chown(path, old.st_uid, old.st_gid)
+            owned = True
+        except OSError:
+            owned = self.owner is not None
+        whole = copy_attributes(old_path, path)
+        os.chmod(path, stat.S_IMODE(old.st_mode))
+        return owned and whole
+
+    def impose(self, path: bytes, member: tarfile.TarInfo) -> None:
+        if self.owner:
+            os.chown(path, *self.owner, follow_symlinks=not member.issym())
+        if self.perms and not member.issym():
+            os.chmod(path, member.mode)
+
+    def publish(self) -> None:
+        for final, (temporary, member) in list(self.renames.items()):
+            try:
+                os.rename(temporary, final)
+            except OSError:  # a mount point, or another's file in a sticky folder
+                if not (member.isreg() and os.path.isfile(final) and os.access(final, os.W_OK)):
+                    raise
+                self.overwrites.append((final, member))
+                remove(temporary)
+            del self.renames[final]
+        for final, member in self.overwrites:
+            with open(final, "wb") as file:
+                self.copy(member, file)
+            self.impose(final, member)
+            self.set_time(final, member)
+        if self.overwrites:
+            print("note in-place", len(self.overwrites), file=sys.stderr)
+
+    def set_time(self, path: bytes, member: tarfile.TarInfo) -> None:
+        try:
+            os.utime(path, (member.mtime, member.mtime))
+        except OSError:  # only its owner may
+            pass
+
+    def finish_folders(self) -> None:
+        for name, member in reversed(list(self.folders.items())):
+            path = self.destination(name)
+            if path in self.opened:
+                os.chmod(path, self.opened.pop(path))
+            if name in self.new_folders and member.mode & 0o7700 != 0o700:
+                os.chmod(path, os.stat(path).st_mode & 0o2077 | member.mode & 0o7700)
+            self.impose(path, member)
+            self.set_time(path, member)
+
+    def run(self) -> None:
+        try:
+            for member in self.tar:
+                if not member.ischr() and not member.isblk():
+                    self.stage(name_in_tree(member.name), member)
+            os.environb[b"x_synced"] = self.tar_path
+            os.system('sync -f "$x_synced" 2>/dev/null || sync')
+            self.publish()
+            os.unlink(self.tar_path)  # now, as that changes its folder's time
+            self.finish_folders()
+        finally:
+            for temporary, _ in self.renames.values():
+                remove(temporary)
+            for path, mode in self.opened.items():
+                os.chmod(path, mode)
+
+
+def main() -> None:
+    os.umask(0)
+    for number in (signal.SIGHUP, signal.SIGTERM):
+        signal.signal(number, lambda *_: sys.exit(1))
+    unpacker = Unpacker(os.fsencode(sys.argv[1]), os.fsencode(sys.argv[2]))
+    try:
+        unpacker.run()
+    except (OSError, KeyError, tarfile.TarError) as error:
+        sys.exit(str(error).replace(": b'", ": '"))
+
+
+if __name__ == "__main__":
+    main()

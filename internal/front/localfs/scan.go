@@ -1,0 +1,123 @@
+package localfs
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"syscall"
+
+	"github.com/ssmd/ssmd/internal/manifest"
+)
+
+var kinds = map[fs.FileMode]manifest.Kind{0: manifest.File, fs.ModeDir: manifest.Directory, fs.ModeSymlink: manifest.Symlink}
+
+// describe leaves out a file's sum.
+func describe(root, name string, info fs.FileInfo) manifest.Entry {
+	entry := manifest.Entry{Name: name, Kind: kinds[info.Mode().Type()], Mode: Bits(info.Mode()), Modified: info.ModTime().Unix()}
+	if entry.Kind == manifest.Symlink {
+		entry.Link, _ = os.Readlink(filepath.Join(root, name))
+	}
+	if entry.Kind != manifest.File {
+		return entry
+	}
+	entry.Size, entry.Sparse = info.Size(), IsSparse(info)
+	if stat := info.Sys().(*syscall.Stat_t); stat.Nlink > 1 {
+		entry.Inode = fmt.Sprint(stat.Dev, ":", stat.Ino)
+	}
+	return entry
+}
+
+// hasher sums many files with one buffer.
+type hasher struct {
+	ctx    context.Context
+	buffer [64 << 10]byte
+}
+
+func (h *hasher) sum(r io.Reader) ([]byte, error) {
+	hash := sha256.New()
+	_, err := io.CopyBuffer(hash, contextReader{h.ctx, r}, h.buffer[:])
+	return hash.Sum(nil)[:manifest.SumSize], err
+}
+
+func (h *hasher) sumFile(path string, size int64) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	return h.sum(io.LimitReader(f, size))
+}
+
+type contextReader struct {
+	ctx context.Context
+	io.Reader
+}
+
+func (r contextReader) Read(p []byte) (int, error) {
+	if err := r.ctx.Err(); err != nil {
+		return 0, err
+	}
+	return r.Reader.Read(p)
+}
+
+// Scan lists a tree with its sums. root must have no links in it. What cannot be read is marked as left out.
+func Scan(ctx context.Context, root string, excludes manifest.Excludes) (entries []manifest.Entry, _ error) {
+	h := &hasher{ctx: ctx}
+	err := filepath.Walk(root, func(file string, info fs.FileInfo, err error) error {
+		name, _ := filepath.Rel(root, file)
+		switch {
+		case name == manifest.Top && err != nil:
+			return err
+		case len(entries) == manifest.MaxEntries:
+			return manifest.ErrTooMany
+		case info == nil:
+			entries = append(entries, manifest.Entry{Name: name, Kind: manifest.File, LeftOut: withoutPath(err).Error()})
+			return nil
+		case !excludes.Match(name, info.IsDir()):
+		case info.IsDir():
+			return filepath.SkipDir
+		default:
+			return nil
+		}
+		entry := describe(root, name, info)
+		if entry.Kind == manifest.File {
+			entry.Sum, err = h.sumFile(file, entry.Size)
+		}
+		if err != nil {
+			entry.LeftOut = withoutPath(err).Error()
+		}
+		entries = append(entries, entry)
+		return ctx.Err()
+	})
+	manifest.JoinLinks(entries)
+	return entries, err
+}
+
+// Survey describes what root has under the entries' names, through no link.
+// Only a file of the entry's size gets a sum.
+func Survey(ctx context.Context, root string, entries []manifest.Entry) map[string]manifest.Entry {
+	existing := map[string]manifest.Entry{}
+	h := &hasher{ctx: ctx}
+	for _, entry := range entries {
+		if entry.Name != manifest.Top && existing[path.Dir(entry.Name)].Kind != manifest.Directory {
+			continue
+		}
+		info, err := os.Lstat(filepath.Join(root, entry.Name))
+		if err != nil {
+			continue
+		}
+		old := describe(root, entry.Name, info)
+		if old.Kind == manifest.File && entry.Kind == manifest.File && old.Size == entry.Size {
+			if sum, err := h.sumFile(filepath.Join(root, entry.Name), old.Size); err == nil {
+				old.Sum = sum
+			}
+		}
+		existing[entry.Name] = old
+	}
+	return existing
+}

@@ -1,0 +1,139 @@
+// Package manifest describes trees, so that two can be compared with no contents sent.
+package manifest
+
+import (
+	"bytes"
+	"fmt"
+	"path"
+	"path/filepath"
+	"strings"
+)
+
+const (
+	// MaxEntries bounds the memory that one tree takes.
+	MaxEntries = 500_000
+	// SumSize is how much of a SHA-256 is compared. What travels is verified by the whole.
+	SumSize = 16
+	// Top is the name of the tree itself.
+	Top = "."
+	// SparseComment is the PAX comment of a file with holes.
+	SparseComment = "sparse"
+)
+
+// ErrTooMany is for a tree over MaxEntries.
+var ErrTooMany = fmt.Errorf("the tree has over %d entries; copy it in parts, or as an archive", MaxEntries)
+
+// Kind has the values of ssmdv1.EntryKind.
+type Kind int32
+
+// The kinds. Other is a device, a FIFO or a socket.
+const (
+	Other Kind = iota
+	File
+	Directory
+	Symlink
+	HardLink
+)
+
+// Change has the values of ssmdv1.Change.
+type Change int32
+
+// The changes.
+const (
+	New Change = iota + 1
+	Changed
+	Unchanged
+)
+
+// Entry is one name in a tree.
+type Entry struct {
+	Name           string
+	Kind           Kind
+	Mode           uint32
+	Modified, Size int64
+	Sum            []byte
+	// Link is a symlink's target, or a hard link's first name.
+	Link   string
+	Sparse bool
+	Change Change
+	// LeftOut says why it cannot be copied.
+	LeftOut string
+	// Inode is set for a file with several names, and is the same for each.
+	Inode string
+}
+
+// Travels reports whether the destination needs the entry.
+func (e *Entry) Travels() bool { return e.Change != Unchanged && e.LeftOut == "" }
+
+// HasHoles reports whether a file takes fewer blocks of 512 bytes than its size needs.
+func HasHoles(size, blocks int64) bool { return size >= 64<<10 && blocks*512 < size }
+
+// CheckName refuses a name that could lead out of its tree, or that has two spellings.
+func CheckName(name string) error {
+	if !filepath.IsLocal(name) || path.Clean(name) != name || strings.ContainsRune(name, 0) {
+		return fmt.Errorf("the name %.200q leads out of its tree", name)
+	}
+	return nil
+}
+
+// JoinLinks turns each further name of a file into a hard link to its first.
+func JoinLinks(entries []Entry) {
+	first := map[string]string{}
+	for i := range entries {
+		entry := &entries[i]
+		if entry.Kind != File || entry.Inode == "" || entry.LeftOut != "" {
+			continue
+		}
+		if name, seen := first[entry.Inode]; seen {
+			entry.Kind, entry.Link = HardLink, name
+		} else {
+			first[entry.Inode] = entry.Name
+		}
+	}
+}
+
+// Mark sets each entry's change, from what the destination has.
+// The names of one file travel together, or not at all.
+func Mark(entries []Entry, existing map[string]Entry) {
+	relinked := map[string]bool{}
+	for i := range entries {
+		entry := &entries[i]
+		entry.Change = compare(entry, existing)
+		if entry.Change != Unchanged {
+			relinked[entry.firstName()] = true
+		}
+	}
+	for i := range entries {
+		if entry := &entries[i]; entry.Change == Unchanged && relinked[entry.firstName()] {
+			entry.Change = Changed
+		}
+	}
+}
+
+func (e *Entry) firstName() string {
+	if e.Kind == HardLink {
+		return e.Link
+	}
+	return e.Name
+}
+
+func compare(entry *Entry, existing map[string]Entry) Change {
+	old, exists := existing[entry.Name]
+	if !exists {
+		return New
+	}
+	same := old.Kind == entry.Kind
+	switch entry.Kind {
+	case File:
+		same = same && old.Size == entry.Size && len(old.Sum) > 0 && bytes.Equal(old.Sum, entry.Sum)
+	case Symlink:
+		same = same && old.Link == entry.Link
+	case HardLink:
+		same = old.Inode != "" && old.Inode == existing[entry.Link].Inode
+	default:
+	}
+	if same {
+		return Unchanged
+	}
+	return Changed
+}
