@@ -90,6 +90,14 @@ func (p *Pool) tick() {
 // MaxPerNode returns the cap on one node's sessions.
 func (p *Pool) MaxPerNode() int { return p.config.MaxPerNode }
 
+// Ready returns how many sessions are open for a request's commands.
+func (p *Pool) Ready(request Request) int {
+	w := p.newWaiter(&order{request: &request, kind: p.runnerKind(request.Runner)})
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.scheduler.Ready(w)
+}
+
 // Retire closes the chosen sessions to new commands, and returns how many there
 // were. Running commands finish unless force is set. It waits, while ctx lasts,
 // until those sessions that had nothing to finish are terminated. An empty target

@@ -46,6 +46,7 @@ func newManualReader(t *testing.T, o testbed.Options) *team {
 	testbed.Heavy(t)
 	for name, content := range map[string]string{
 		"app.conf": "a", "app.msi": "m", "file": "f", "query.sql": "q", "site/index": "i", "nodes.txt": webID, "bin/pg_dump": "#!/bin/sh\necho dump",
+		"check.sh": "ls $1",
 		"bin/psql": "#!/bin/sh\n", "bin/pgbench": "#!/bin/sh\n", // the tests of tunnels run the real ones
 		"site.yml": "[{hosts: all, gather_facts: false, tasks: [{ping: }]}]",
 	} {

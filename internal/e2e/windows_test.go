@@ -2,12 +2,14 @@ package e2e
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -28,6 +30,11 @@ func TestWindowsConformance(t *testing.T) {
 	blocks := outcome(t, cmd).Stdout
 	contains(t, blocks, "SetEnvironmentVariable", "\n8\n")
 	equal(t, "a value is in a script block", strings.Contains(blocks, "a-secret") || strings.Contains(blocks, "Base64"), false)
+
+	cmd = b.Shell("")
+	cmd.Script, cmd.Args = []byte("\uFEFFparam($Word, $Other)\r\n\"$Word|$Other\"\r\nexit 4\r\n"), []string{"-Other", "it’s $x", "a b"}
+	ran := outcome(t, cmd)
+	equal(t, "a script", fmt.Sprint(ran.Stdout, ran.Status), "a b|it’s $x\n4")
 
 	cmd = b.Shell("1")
 	cmd.User = "app"
@@ -80,12 +87,18 @@ func TestWindowsFiles(t *testing.T) {
 	put(t, b, here+"/日本 [1].bin", remote, options{})
 	equal(t, "unchanged", put(t, b, here+"/日本 [1].bin", remote, options{}).GetUnchanged(), true)
 	write(t, here+"/tree/d/e", "e")
-	for _, content := range []string{"first", "second"} {
-		write(t, here+"/tree/f", content)
-		put(t, b, here+"/tree", remote, options{Recursive: true})
-	}
+	write(t, here+"/tree/f", "first")
+	put(t, b, here+"/tree", remote, options{Recursive: true})
+	write(t, here+"/tree/f", "other")
+	must(t, os.Chtimes(here+"/tree/d/e", time.Time{}, time.Unix(1e9, 0)))
+	equal(t, "the second put", counts(put(t, b, here+"/tree", remote, options{Recursive: true})), "0 new, 1 changed, 1 unchanged")
+	contains(t, listing(t, there, true), " 1000000000")
+	contains(t, failure(t, second(b.Client.Put(t.Context(), b.Route, here+"/tree/f", remote, options{Owner: "app"})), "UNSUPPORTED").Cause, "--owner")
+	matches, err := b.Client.Glob(t.Context(), b.Route, remote+"t*", options{})
+	must(t, err)
+	equal(t, "matches", strings.Join(matches, " "), there+"/Program Files/tree")
 	back := testbed.Dir(t)
-	get(t, b, remote+"日本 [1].bin", back, options{})
+	get(t, b, remote+"日本 [1].bin", back, options{Growing: true})
 	get(t, b, remote+"tree", back, options{Recursive: true})
 	equal(t, "back again", listing(t, back, false), listing(t, here, false))
 	failure(t, second(b.Client.Get(t.Context(), b.Route, remote+"none", back, options{})), "FILE_NOT_FOUND")
@@ -96,7 +109,7 @@ func TestWindowsFiles(t *testing.T) {
 	equal(t, "the copy", read(back+"/big"), read(here+"/big"))
 
 	ctx, cancel := context.WithCancel(t.Context())
-	_, err := b.Client.PutReader(ctx, b.Route, strings.NewReader(noise(3, 9<<20)), remote+"big", options{OnProgress: func(int64, int64) { cancel() }})
+	_, err = b.Client.PutReader(ctx, b.Route, strings.NewReader(noise(3, 9<<20)), remote+"big", options{OnProgress: func(int64, int64) { cancel() }})
 	failure(t, err, "CANCELLED")
 	eventually(t, "the temporary file goes", func() bool { return names(there+"/Program Files") == "big tree 日本 [1].bin" })
 	equal(t, "the old file", read(there+"/Program Files/big"), read(here+"/big"))

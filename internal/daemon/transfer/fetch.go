@@ -48,7 +48,11 @@ func (j *Job) fetch(ctx context.Context, d Download, h header, out io.Writer) er
 
 func (f *fetcher) pieces(files []manifest.Entry, yield func(piece) bool) {
 	var names []byte
-	var count, size int64
+	var count, size, total int64
+	for _, file := range files {
+		total += file.Size
+	}
+	batchSize := f.job.partSize(total)
 	for _, file := range files {
 		if file.Size >= stripeFrom {
 			if !f.large(file, yield) {
@@ -58,7 +62,7 @@ func (f *fetcher) pieces(files []manifest.Entry, yield func(piece) bool) {
 		}
 		names = appendName(names, "-", file.Name)
 		count, size = count+1, size+file.Size
-		if size < rangeSize && count < maxBatchFiles && len(names) < maxBatchNames {
+		if size < batchSize && count < maxBatchFiles && len(names) < maxBatchNames {
 			continue
 		}
 		if !yield(f.batch(names)) {

@@ -32,6 +32,8 @@ const (
 	rangeSize = 1 << 20
 	// A smaller file is not worth another session's start.
 	stripeFrom = 2 << 20
+	// Less is not worth the round trips that it takes to share it among open sessions.
+	shareFrom = 256 << 10
 	// A smaller file is sent without asking whether the node has it: that takes no longer.
 	askFrom = 64 << 10
 
@@ -93,6 +95,15 @@ func (j *Job) Validate() error {
 }
 
 func (j *Job) stripes() int { return cmp.Or(j.Parallel, min(j.Pool.MaxPerNode(), MaxParallel)) }
+
+// partSize cuts a tree's data so that each session that is open anyway takes a share.
+func (j *Job) partSize(total int64) int64 {
+	ready := int64(min(j.Pool.Ready(j.Request), j.stripes()))
+	if total >= stripeFrom || total < shareFrom || ready < 2 {
+		return rangeSize
+	}
+	return (total/ready/blockSize + 1) * blockSize
+}
 
 func (j *Job) result(digest Digest, where string) Result {
 	result := Result{Digest: digest, Path: where, Retries: int(j.retries.Load()), InPlace: int(j.inPlace.Load())}

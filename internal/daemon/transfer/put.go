@@ -55,6 +55,8 @@ type Upload struct {
 	Data       io.Reader
 	Committed  func() Digest
 	OnProgress func(sent int64)
+
+	partSize int64
 }
 
 // Validate checks what needs no node.
@@ -140,7 +142,11 @@ func (j *Job) Put(ctx context.Context, u Upload) (Result, error) {
 	var o offer
 	var how delivery
 	rest := io.Reader(bytes.NewReader(head))
-	if len(head) < stripeFrom {
+	u.partSize = rangeSize
+	if u.Tree && !u.Resume {
+		u.partSize = j.partSize(int64(len(head)))
+	}
+	if len(head) < stripeFrom && u.partSize == rangeSize {
 		u.Expected = new(src.digest())
 		o, err = j.putSmall(ctx, &u, head)
 	} else {
@@ -307,9 +313,9 @@ func (j *Job) putRanges(ctx context.Context, u *Upload, data io.Reader, packing 
 	stripes, ctx := errgroup.WithContext(ctx)
 	stripes.SetLimit(j.stripes())
 	var sent atomic.Int64
-	for offset, more := int64(0), true; more && ctx.Err() == nil; offset += rangeSize {
+	for offset, more := int64(0), true; more && ctx.Err() == nil; offset += u.partSize {
 		buffer := rangeBuffers.Get().(*[rangeSize]byte)
-		n, err := io.ReadFull(data, buffer[:])
+		n, err := io.ReadFull(data, buffer[:u.partSize])
 		more = err == nil
 		if !more && !errors.Is(err, io.EOF) && !errors.Is(err, io.ErrUnexpectedEOF) {
 			stripes.Go(func() error { return err })

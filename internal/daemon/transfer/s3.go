@@ -27,7 +27,7 @@ const (
 	defaultS3From = 32 << 20
 	// A single PUT takes at most 5 GiB, so a get goes in several objects.
 	objectSize  = 1 << 30
-	partSize    = 8 << 20
+	s3PartSize  = 8 << 20
 	urlLifetime = 15 * time.Minute // to begin the request
 )
 
@@ -172,8 +172,8 @@ func (j *Job) putViaS3(ctx context.Context, u *Upload, data io.Reader) error {
 	key := newKey()
 	defer j.remove(ctx, key)
 	manager := transfermanager.New(j.s3(), func(o *transfermanager.Options) {
-		o.PartSizeBytes = max(partSize, u.Expected.Size/9000)
-		o.MultipartUploadThreshold = partSize
+		o.PartSizeBytes = max(s3PartSize, u.Expected.Size/9000)
+		o.MultipartUploadThreshold = s3PartSize
 		o.Concurrency = 2
 		o.FailTimeout = discardTimeout
 		o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired

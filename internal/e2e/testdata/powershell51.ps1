@@ -23,7 +23,7 @@ $ownTypes = 'Ssmd.Runner', 'ScriptBlock', 'WildcardPattern', 'NullString', 'ref'
 $ownMembers = 'Serve', 'SessionState', 'GetUnresolvedProviderPathFromPSPath', 'ProviderPath', 'EndBlock', 'Unnamed', 'Statements', 'GetCommandName', 'CommandType', 'OutputRendering'
 $commands = @{
     'Add-Type' = 'TypeDefinition', 'IgnoreWarnings'; 'ForEach-Object' = @(); 'Get-Command' = 'CommandType', 'Name'; 'Invoke-Expression' = @(); 'Join-Path' = @()
-    'New-Object' = @(); 'Select-Object' = 'Skip'; 'Set-Location' = 'LiteralPath'; 'Start-Sleep' = @(); 'Test-Path' = @()
+    'Get-Item' = 'Path', 'Force'; 'New-Object' = @(); 'Select-Object' = 'Skip'; 'Set-Location' = 'LiteralPath'; 'Start-Sleep' = @(); 'Test-Path' = @()
 }
 $trees = foreach ($file in $files) {
     $tokens = $problems = $null

@@ -113,6 +113,16 @@ func (s *Scheduler) Sessions(target string) (current, failed []*Session) {
 	return current, failed
 }
 
+// Ready returns how many sessions could serve w with no start. w need not be queued.
+func (s *Scheduler) Ready(w *Waiter) int {
+	n := s.nodes[w.Node]
+	if n == nil {
+		return 0
+	}
+	live, opening := n.count(w.Key)
+	return live - opening
+}
+
 // Forgive forgets a session's remembered failure.
 func (s *Scheduler) Forgive(now time.Time, session *Session) {
 	n := session.node

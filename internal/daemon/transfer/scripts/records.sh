@@ -10,7 +10,9 @@ if stat -c %s / >/dev/null 2>&1; then
 else
 	export stat_flag=-f stat_format='stat %Xp/%m/%z/%b/%l/%d:%i/%u/%g/%Su/%Sg/%N//'
 fi
-export sha256
+# Where the processor has instructions for it, openssl is several times as fast.
+export sha256 sum_many=$sha256
+command -v openssl >/dev/null && sum_many='openssl dgst -sha256 -r'
 records='
 stat $stat_flag "$stat_format" "$@" 2>/dev/null
 files= position=0
@@ -29,5 +31,5 @@ for name; do
 		esac
 	fi
 done
-[ -z "$files" ] || eval "\$sha256 $files" 2>/dev/null | sed "s|^\\(.\\{32\\}\\).\\{32\\} .\\(.*\\)|sum \\1 \\2//|"
+[ -z "$files" ] || eval "\$sum_many $files" 2>/dev/null | sed "s|^\\(.\\{32\\}\\).\\{32\\} .\\(.*\\)|sum \\1 \\2//|"
 true'
