@@ -38,7 +38,7 @@ func fromTransport(err error) error {
 func toFailure(e *fault.Error) *ssmdv1.Failure {
 	return &ssmdv1.Failure{
 		Reason: string(e.Reason), Target: e.Target, Phase: e.Phase, State: e.State, MayHaveStarted: e.MayHaveStarted,
-		Cause: validText(e.Cause), Hint: validText(e.Hint), LastOutput: validText(e.LastOutput),
+		Cause: validText(e.Cause), Hint: validText(e.Hint), LastOutput: validText(e.LastOutput), JobStatus: e.JobStatus,
 	}
 }
 

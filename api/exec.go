@@ -32,6 +32,9 @@ func (s *service) Exec(stream ssmdv1.SsmdService_ExecServer) error {
 	if first.GetStart() == nil {
 		return errNoStart
 	}
+	if first.GetStart().GetJob() != nil {
+		return s.execJob(stream, first.GetStart())
+	}
 	process, err := start(ctx, first.GetStart())
 	if err != nil {
 		return err

@@ -18,7 +18,9 @@ var runners = map[ssmdv1.Runner]session.Runner{
 	ssmdv1.Runner_RUNNER_SH:          session.RunnerSh,
 }
 
-var routedMethods = []string{"Exec", "Run", "Put", "Get", "Stat", "Diagnose", "Dial", "Listen", "Terminal"}
+var routedMethods = []string{
+	"Exec", "Run", "Put", "Get", "Stat", "Diagnose", "Dial", "Listen", "Terminal", "ListJobs", "AttachJob", "KillJob", "RemoveJob",
+}
 
 func (s *service) ResolveTarget(ctx context.Context, in *ssmdv1.ResolveTargetRequest) (*ssmdv1.ResolveTargetResponse, error) {
 	if !slices.Contains(routedMethods, in.GetMethod()) {

@@ -17,27 +17,31 @@ const defaultRunOutput, maxRunOutput = 1 << 20, 16 << 20
 
 // start sends the command of an Exec or a Run.
 func start(ctx context.Context, in *ssmdv1.ExecStart) (*session.Process, error) {
+	route, command, options, err := fromStart(in)
+	if err != nil {
+		return nil, err
+	}
+	return callOf(ctx).Start(ctx, route, command, options)
+}
+
+func fromStart(in *ssmdv1.ExecStart) (route broker.Route, command session.Command, options broker.Options, err error) {
 	spec := in.GetCommand()
-	command := session.Command{
+	command = session.Command{
 		Line: spec.GetLine(), Argv: spec.GetArgv(), Env: spec.GetEnv(), Dir: spec.GetCwd(), User: spec.GetUser(),
 		Login: spec.GetLogin(), SideTerminal: spec.GetSideTerminal(), Grace: spec.GetGrace().AsDuration(),
 	}
 	if spec.GetEscaped() && escape.Undo(append(escape.Each(command.Argv, command.Env), &command.Line, &command.Dir)...) != nil {
-		return nil, fault.Invalid("the command is marked as escaped, but is not percent-encoded")
+		return route, command, options, fault.Invalid("the command is marked as escaped, but is not percent-encoded")
 	}
 	if in.GetTerminal() != nil {
 		command.Terminal = new(toSize(in.GetTerminal()))
 		command.TerminalModes = in.GetTerminalModes()
 	}
-	route, err := fromRoute(in.GetRoute())
-	if err != nil {
-		return nil, err
+	options = broker.Options{Timeout: spec.GetTimeout().AsDuration(), NoStdin: in.GetNoStdin(), Dense: in.GetDense()}
+	if route, err = fromRoute(in.GetRoute()); err == nil {
+		options.Script, err = fromScript(spec)
 	}
-	options := broker.Options{Timeout: spec.GetTimeout().AsDuration(), NoStdin: in.GetNoStdin(), Dense: in.GetDense()}
-	if options.Script, err = fromScript(spec); err != nil {
-		return nil, err
-	}
-	return callOf(ctx).Start(ctx, route, command, options)
+	return route, command, options, err
 }
 
 func fromScript(in *ssmdv1.Command) (*script.Script, error) {
@@ -66,6 +70,11 @@ func (s *service) Run(ctx context.Context, in *ssmdv1.RunRequest) (*ssmdv1.RunRe
 	if in.GetMaxOutput() > maxRunOutput {
 		return nil, fault.Invalid("max_output is over 16 MiB; Exec has no limit")
 	}
+	limit := int(cmp.Or(in.GetMaxOutput(), defaultRunOutput))
+	output := &runOutput{stdout: cappedBuffer{limit: limit}, stderr: cappedBuffer{limit: limit}}
+	if in.GetJob() != nil {
+		return s.runJob(ctx, in, output)
+	}
 	process, err := start(ctx, &ssmdv1.ExecStart{Route: in.GetRoute(), Command: in.GetCommand(), NoStdin: len(in.GetStdin()) == 0})
 	if err != nil {
 		return nil, err
@@ -79,19 +88,25 @@ func (s *service) Run(ctx context.Context, in *ssmdv1.RunRequest) (*ssmdv1.RunRe
 			}
 		}()
 	}
-	limit := int(cmp.Or(in.GetMaxOutput(), defaultRunOutput))
-	stdout := &cappedBuffer{limit: limit}
-	stderr := &cappedBuffer{limit: limit}
-	exit, err := process.Wait(stdout, stderr)
-	c.BytesOut.Add(stdout.total + stderr.total)
+	exit, err := process.Wait(&output.stdout, &output.stderr)
+	response := output.response(ctx, process.Session().ID)
 	if err != nil {
 		return nil, err
 	}
 	c.RecordExit(exit)
+	response.Exit = toExit(exit)
+	return response, nil
+}
+
+type runOutput struct{ stdout, stderr cappedBuffer }
+
+// response also counts the output for the audit record.
+func (o *runOutput) response(ctx context.Context, sessionID string) *ssmdv1.RunResponse {
+	callOf(ctx).BytesOut.Add(o.stdout.total + o.stderr.total)
 	return &ssmdv1.RunResponse{
-		Exit: toExit(exit), Stdout: stdout.kept, Stderr: stderr.kept, SessionId: process.Session().ID,
-		StdoutTruncated: stdout.total > int64(limit), StderrTruncated: stderr.total > int64(limit),
-	}, nil
+		Stdout: o.stdout.kept, Stderr: o.stderr.kept, SessionId: sessionID,
+		StdoutTruncated: o.stdout.total > int64(o.stdout.limit), StderrTruncated: o.stderr.total > int64(o.stderr.limit),
+	}
 }
 
 // cappedBuffer keeps the start of a stream and counts the rest.

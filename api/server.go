@@ -60,6 +60,16 @@ type service struct {
 	draining   context.Context
 }
 
+// untilDrain is for a call that may not end by itself, and whose caller can go on at another daemon.
+func (s *service) untilDrain(ctx context.Context) (context.Context, context.CancelCauseFunc) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	stop := context.AfterFunc(s.draining, func() { cancel(fault.Shutdown()) })
+	return ctx, func(cause error) {
+		stop()
+		cancel(cause)
+	}
+}
+
 // NewServer returns a server that listens nowhere yet.
 func NewServer(config Config) *Server {
 	s := &Server{health: health.NewServer()}

@@ -1,7 +1,6 @@
 package api
 
 import (
-	"context"
 	"errors"
 	"io"
 	"strings"
@@ -106,9 +105,8 @@ func (s *service) Listen(stream ssmdv1.SsmdService_ListenServer) error {
 }
 
 func (s *service) listen(stream ssmdv1.SsmdService_ListenServer, start *ssmdv1.ListenStart) error {
-	ctx, cancel := context.WithCancelCause(stream.Context())
+	ctx, cancel := s.untilDrain(stream.Context())
 	defer cancel(nil)
-	defer context.AfterFunc(s.draining, func() { cancel(fault.Shutdown()) })() // it would never end by itself
 	route, err := fromRoute(start.GetRoute())
 	if err != nil {
 		return err

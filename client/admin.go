@@ -60,12 +60,16 @@ func (c *Client) Resolve(ctx context.Context, route Route, method string) (strin
 
 // requireCurrent comes before a request with fields that the first release would ignore.
 func (c *Client) requireCurrent(ctx context.Context, route Route, method string) error {
-	_, err := c.rpc.ResolveTarget(c.outgoing(ctx, route.Target), &ssmdv1.ResolveTargetRequest{Route: c.route(route), Method: method})
-	if status.Code(err) == codes.Unimplemented {
-		return errEarlierRelease(route)
-	}
-	_, err = result(ctx, c, route.Target, 0, err)
+	_, err := c.resolveCurrent(ctx, route, method)
 	return err
+}
+
+func (c *Client) resolveCurrent(ctx context.Context, route Route, method string) (id string, _ error) {
+	response, err := c.rpc.ResolveTarget(c.outgoing(ctx, route.Target), &ssmdv1.ResolveTargetRequest{Route: c.route(route), Method: method})
+	if status.Code(err) == codes.Unimplemented {
+		return "", errEarlierRelease(route)
+	}
+	return result(ctx, c, route.Target, response.GetId(), err)
 }
 
 // TargetQuery chooses managed nodes.

@@ -69,12 +69,12 @@ type Client struct {
 	token     string
 	dir       string // the working directory, if the daemon is a personal one
 	dialErr   atomic.Pointer[error]
-	lingering lingering
+	lingering *lingering
 }
 
 // New returns a client that connects at its first call.
 func New(options Options) (*Client, error) {
-	c := &Client{addr: options.Addr}
+	c := &Client{addr: options.Addr, lingering: &lingering{}}
 	settings := []grpc.DialOption{
 		grpc.WithStaticStreamWindowSize(streamWindow), grpc.WithStaticConnWindowSize(16 * streamWindow),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(40 << 20)), grpc.WithDisableServiceConfig(),

@@ -54,6 +54,15 @@ type Cmd struct {
 	// which saves a quarter of the bytes.
 	Dense bool
 
+	// Job, if set, names the command. It then runs once for that name, node and
+	// user, and outlives ctx. A repeat replays its output and returns its status.
+	// Stdin is read whole first. Lost daemons and sessions are ridden out.
+	Job string
+	// Detach makes Wait return once the job has started, without its output or status.
+	Detach bool
+	// MaxRecord is the most that the node keeps of each of a job's streams; 64 MiB if zero.
+	MaxRecord uint64
+
 	// Stdin is empty if nil. Unlike os/exec's, Wait does not wait for a Read
 	// that is still blocked when the command ends.
 	Stdin io.Reader
@@ -65,6 +74,9 @@ type Cmd struct {
 	ctx     context.Context
 	cancel  context.CancelCauseFunc
 	session *ssmdv1.Session
+	// attaches marks a Cmd that only follows its job.
+	attaches bool
+	record   atomic.Pointer[ssmdv1.Job]
 
 	sending    sync.Mutex
 	stream     ssmdv1.SsmdService_ExecClient
@@ -133,6 +145,12 @@ func (c *Cmd) Start() (err error) {
 	if proto.Size(start) > maxMessage {
 		return &Error{Reason: string(fault.CommandTooLarge), Cause: "the command is over the limit of 1 MiB", Hint: "send a long script through stdin instead"}
 	}
+	if c.Job != "" || c.attaches {
+		return c.startJob(start.GetStart())
+	}
+	if c.Detach || c.MaxRecord != 0 {
+		return invalid("Detach and MaxRecord are for a command with a Job")
+	}
 	if c.Script != nil {
 		if err := c.client.requireCurrent(c.ctx, c.Route, "Exec"); err != nil {
 			return err
@@ -169,7 +187,7 @@ func (c *Cmd) send(request *ssmdv1.ExecRequest) error {
 	return nil
 }
 
-// Signal sends HUP, INT, QUIT, KILL, TERM, USR1 or USR2 to the command's process group.
+// Signal sends HUP, INT, QUIT, KILL, TERM, USR1 or USR2 to the command's process group. A job takes none.
 func (c *Cmd) Signal(name string) error {
 	return c.send(&ssmdv1.ExecRequest{Message: &ssmdv1.ExecRequest_Signal{Signal: name}})
 }
@@ -181,7 +199,7 @@ func (c *Cmd) Resize(size Size) error {
 
 // Wait returns once the command has ended and its output has been written: nil, an *ExitError or an *Error.
 func (c *Cmd) Wait() error {
-	if c.stream == nil {
+	if c.startDelivery == nil {
 		return errNotRunning
 	}
 	c.startDelivery()

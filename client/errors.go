@@ -24,6 +24,7 @@ const (
 	ReasonLocalFile         = "LOCAL_FILE"
 	ReasonTimeout           = "TIMEOUT"
 	ReasonCancelled         = "CANCELLED"
+	ReasonJobLost           = "JOB_LOST"
 )
 
 // Error is a failure of ssmd or of the path to a node.
@@ -41,6 +42,8 @@ type Error struct {
 	Hint string `json:"hint,omitempty"`
 	// LastOutput is the end of what the node's terminal showed, fit to print.
 	LastOutput string `json:"last_output,omitempty"`
+	// JobStatus is the exit status of a job whose output was cut.
+	JobStatus *int64 `json:"job_status,omitempty"`
 
 	wrapped error
 }
@@ -87,6 +90,7 @@ func (c *Client) failure(ctx context.Context, err error, target string, sent boo
 			return &Error{
 				Reason: f.GetReason(), Target: f.GetTarget(), Phase: f.GetPhase(), State: f.GetState(),
 				MayHaveStarted: f.GetMayHaveStarted(), Cause: f.GetCause(), Hint: f.GetHint(), LastOutput: f.GetLastOutput(),
+				JobStatus: f.JobStatus,
 			}
 		}
 	}

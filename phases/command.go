@@ -56,7 +56,8 @@ var (
 const loginShell = `_s=$(getent passwd "$(id -u)" 2>/dev/null); _s=${_s##*:}; case $_s in '' | */nologin | */false) _s=/bin/sh; esac; ` +
 	`export SHELL="$_s"; exec "$_s" `
 
-func (c Command) forUnix() string {
+// ForUnix returns the command as a script for sh, but for its User.
+func (c Command) ForUnix() string {
 	// All on the command's first line, so that the shell's line numbers stay true.
 	var script strings.Builder
 	if c.Terminal != nil && len(c.TerminalModes) > 0 {

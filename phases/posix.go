@@ -65,9 +65,9 @@ func (posix) check(c Command, node Node) error {
 
 func (posix) prepare(op *Op, c Command) {
 	if c.User == "" || c.User == op.m.node.User {
-		op.text = c.forUnix()
+		op.text = c.ForUnix()
 	} else {
-		op.runAs(c, c.forUnix())
+		op.runAs(c, c.ForUnix())
 	}
 }
 

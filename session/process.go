@@ -5,6 +5,7 @@ import (
 	"io"
 	"sync"
 
+	"github.com/ssmd/ssmd/internal/fault"
 	"github.com/ssmd/ssmd/phases"
 	"github.com/ssmd/ssmd/session/internal/carrier/runner"
 )
@@ -77,6 +78,9 @@ func (p *Process) Wait(stdout, stderr io.Writer) (Exit, error) {
 		}
 	}
 	outcome, err := p.stream.Wait()
+	if err != nil && p.member.closedByForce.Load() {
+		return Exit{}, fault.Forced(AsError(err))
+	}
 	if err != nil {
 		return Exit{}, err
 	}

@@ -69,7 +69,9 @@ spec:
             - {name: config, mountPath: /etc/ssmd/config, readOnly: true}
             - {name: tls, mountPath: /etc/ssmd/tls, readOnly: true}
             - {name: state, mountPath: /var/lib/ssmd}
+            - {name: tmp, mountPath: /tmp} # jobs' stdin
       volumes:
+        - {name: tmp, emptyDir: {}}
         - {name: config, configMap: {name: ssmd}}
         - {name: tls, secret: {secretName: ssmd-tls}}
   volumeClaimTemplates:

@@ -2,7 +2,7 @@
 //
 //	controller TARGET PATH
 //
-// It uses the daemon in SSMD_ADDR with the token in SSMD_TOKEN, or else a personal one.
+// It uses the daemon in SSMD_ADDR, or else a personal one.
 package main
 
 import (
@@ -27,7 +27,7 @@ func main() {
 }
 
 func run(node client.Route, path string) error {
-	c, err := client.New(client.Options{Addr: os.Getenv("SSMD_ADDR"), Token: os.Getenv("SSMD_TOKEN")})
+	c, err := client.FromEnv()
 	if err != nil {
 		return err
 	}

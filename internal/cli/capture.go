@@ -6,47 +6,19 @@ import (
 	"encoding/base64"
 	"errors"
 	"io"
-	"os"
 	"unicode/utf8"
 
-	"github.com/ssmd/ssmd/internal/front/localfs"
+	"github.com/ssmd/ssmd/internal/spool"
 )
-
-// maxInMemory is how much of a stream --json holds before it uses a temporary file.
-const maxInMemory = 256 << 10
 
 // capturedOutput is a command's two streams, for --json.
 type capturedOutput struct{ stdout, stderr capture }
 
-type capture struct {
-	file     *os.File // has the start of a long stream
-	fileSize int64
-	tail     bytes.Buffer
-}
-
-func (c *capture) Write(data []byte) (_ int, err error) {
-	c.tail.Write(data)
-	if c.tail.Len() <= maxInMemory {
-		return len(data), nil
-	}
-	if c.file == nil {
-		c.file, err = localfs.Nameless(os.TempDir())
-		if err != nil {
-			return 0, err
-		}
-	}
-	n, err := c.tail.WriteTo(c.file)
-	c.fileSize += n
-	return len(data), err
-}
-
-func (c *capture) reader() io.Reader {
-	return io.MultiReader(io.NewSectionReader(c.file, 0, c.fileSize), bytes.NewReader(c.tail.Bytes()))
-}
+type capture struct{ spool.Buffer }
 
 // eachPiece cuts the stream only between characters.
 func (c *capture) eachPiece(visit func([]byte) error) error {
-	pieces := bufio.NewScanner(c.reader())
+	pieces := bufio.NewScanner(c.Reader())
 	pieces.Split(func(data []byte, atEOF bool) (int, []byte, error) {
 		end := len(data)
 		for start := end - 1; !atEOF && start >= max(0, len(data)-utf8.UTFMax); start-- {
@@ -78,12 +50,12 @@ func (c *capture) isText() bool {
 
 // printField prints the stream as text, or in base64 if it is not UTF-8. w keeps any error of its own.
 func (c *capture) printField(w *bufio.Writer, name string) error {
-	defer c.file.Close()
+	defer c.Close()
 	defer w.WriteString(`"`) //nolint:errcheck // see above
 	if !c.isText() {
 		_, _ = w.WriteString(`,"` + name + `_base64":"`)
 		encoder := base64.NewEncoder(base64.StdEncoding, w)
-		_, err := io.Copy(encoder, c.reader())
+		_, err := io.Copy(encoder, c.Reader())
 		return errors.Join(err, encoder.Close())
 	}
 	_, _ = w.WriteString(`,"` + name + `":"`)

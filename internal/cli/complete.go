@@ -16,6 +16,7 @@ const completionTimeout = 10 * time.Second
 // addCompletion serves every command whose first argument is a TARGET.
 func addCompletion(root *cobra.Command) {
 	for _, cmd := range root.Commands() {
+		addCompletion(cmd)
 		if strings.Contains(cmd.Use, "TARGET") && cmd.ValidArgsFunction == nil {
 			cmd.ValidArgsFunction = completeFirstArgument
 		}

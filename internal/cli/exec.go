@@ -22,6 +22,7 @@ import (
 type execOptions struct {
 	common
 	fleet             fleetOptions
+	job               jobOptions
 	words             []string
 	scriptFile        string
 	script            []byte
@@ -65,7 +66,7 @@ func newExecCommand(run func(*execOptions) error) *cobra.Command {
 			} else if len(o.words) == 0 {
 				return fmt.Errorf("too few arguments; usage: %s", cmd.UseLine())
 			}
-			if err := o.fleet.validate(cmd, o.route.Target); err != nil {
+			if err := cmp.Or(o.fleet.validate(cmd, o.route.Target), o.job.validate(cmd)); err != nil {
 				return err
 			}
 			if cmd.Flags().Changed("grace") {
@@ -87,6 +88,7 @@ func newExecCommand(run func(*execOptions) error) *cobra.Command {
 	flags.BoolVar(&o.sideTerminal, "side-tty", false, "give the command a /dev/tty for sudo's requiretty, and keep its streams exact")
 	flags.BoolVar(&o.dense, "dense", false, "for much data: first test whether the session passes binary, which saves a quarter")
 	flags.IntVar(&o.resultFD, "result-fd", 0, "write the outcome as JSON to this `descriptor`")
+	o.job.addFlags(flags)
 	o.fleet.addFlags(flags)
 	o.addRouteFlags(flags)
 	return cmd
@@ -102,8 +104,11 @@ func (o *execOptions) run() error {
 	if err != nil {
 		return err
 	}
+	if o.job.name != "" && isTerminal(os.Stdin) {
+		o.noStdin = true
+	}
 	if o.fleet.chosen() {
-		return o.runOnFleet()
+		return o.noteDetachment(o.runOnFleet())
 	}
 	var output capturedOutput
 	result, err := o.runOnNode(&output)
@@ -113,7 +118,7 @@ func (o *execOptions) run() error {
 	if o.json {
 		err = cmp.Or(err, output.printer(result)(os.Stdout))
 	}
-	return err
+	return o.noteDetachment(err)
 }
 
 func readScript(path string) ([]byte, error) {
@@ -138,9 +143,12 @@ func openResultFD(fd int) (*os.File, error) {
 
 func (o *execOptions) command(ctx context.Context, c *client.Client, target string) *client.Cmd {
 	cmd := c.Shell(ctx, o.route, "")
-	if len(o.words) == 1 && o.script == nil {
+	switch {
+	case o.job.attach:
+		cmd = c.AttachJob(ctx, o.route, o.job.name)
+	case len(o.words) == 1 && o.script == nil:
 		cmd.Line = o.words[0]
-	} else {
+	default:
 		cmd.Args, cmd.Script = o.words, o.script
 	}
 	cmd.Route.Target = target
@@ -152,6 +160,7 @@ func (o *execOptions) command(ctx context.Context, c *client.Client, target stri
 	cmd.Login = o.likeSSH
 	cmd.Dense = o.dense
 	cmd.Grace = o.grace
+	cmd.Job, cmd.Detach, cmd.MaxRecord = o.job.name, o.job.detach, uint64(o.job.recordMiB)<<20
 	if o.sftp {
 		sftp.Prepare(cmd)
 	}
@@ -172,7 +181,7 @@ func (o *execOptions) runOnNode(output *capturedOutput) (execResult, error) {
 
 	cmd := o.command(ctx, c, o.route.Target)
 	if !o.noStdin {
-		cmd.Stdin = os.Stdin
+		cmd.Stdin = o.stdin()
 	}
 	if o.terminal {
 		askForTerminal(cmd)
@@ -197,7 +206,7 @@ func (o *execOptions) runOnNode(output *capturedOutput) (execResult, error) {
 	if errors.Is(err, errLeft) {
 		err = errLeft
 	}
-	result := newExecResult(o.route.Target, cmd.Session(), began, err)
+	result := newExecResult(o.route.Target, cmd, began, err)
 	if o.verbose && result.Status != nil {
 		say(os.Stderr, "status %d after %v", *result.Status, time.Since(began).Round(time.Millisecond))
 	}

@@ -13,7 +13,7 @@ import (
 func (o *execOptions) runOnFleet() (err error) {
 	var stdin *fleet.Spool
 	if !o.noStdin && !o.fleet.dryRun && o.fleet.File != "-" && !isTerminal(os.Stdin) {
-		stdin, err = fleet.NewSpool(os.Stdin)
+		stdin, err = fleet.NewSpool(o.stdin())
 		if err != nil {
 			return err
 		}
@@ -41,10 +41,14 @@ func (o *execOptions) runOnFleet() (err error) {
 		if o.verbose && cmd.Session() != nil {
 			describeSession(screen.writer(os.Stderr), cmd.Session(), time.Since(began))
 		}
-		return output.printer(newExecResult(node.Label, cmd.Session(), began, err)), err
+		return output.printer(newExecResult(node.Label, cmd, began, err)), err
 	}
 	failed := func(node string, err error) jsonResult {
 		return new(capturedOutput).printer(newExecResult(node, nil, time.Now(), err))
 	}
-	return o.fleet.run(&o.common, fleetJob{method: "Exec", work: work, failed: failed, interrupt: running.Interrupt})
+	method := "Exec"
+	if o.job.attach {
+		method = "AttachJob"
+	}
+	return o.fleet.run(&o.common, fleetTask{method: method, work: work, failed: failed, interrupt: running.Interrupt})
 }

@@ -2,10 +2,7 @@ package cli
 
 import (
 	"cmp"
-	"crypto/tls"
-	"crypto/x509"
 	"errors"
-	"fmt"
 	"os"
 	"strconv"
 	"strings"
@@ -15,7 +12,6 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/ssmd/ssmd/client"
-	"github.com/ssmd/ssmd/internal/textfile"
 	ssmdv1 "github.com/ssmd/ssmd/proto/ssmd/v1"
 )
 
@@ -55,50 +51,14 @@ func (c *common) addRouteFlags(flags *pflag.FlagSet) {
 func (c *common) address() string { return cmp.Or(c.addr, os.Getenv("SSMD_ADDR")) }
 
 func (c *common) connect() (*client.Client, error) {
-	options := client.Options{Addr: c.address()}
-	var err error
-	switch {
-	case options.Addr == "":
+	options, err := client.OptionsFromEnv(c.addr)
+	if err == nil && options.Addr == "" {
 		options.Executable, err = os.Executable()
-	case !strings.HasPrefix(options.Addr, "unix:"):
-		options.TLS, options.Token, err = remoteCredentials()
 	}
 	if err != nil {
 		return nil, err
 	}
 	return client.New(options)
-}
-
-// remoteCredentials come from files, so that no secret is on a command line.
-func remoteCredentials() (config *tls.Config, token string, err error) {
-	config, token = &tls.Config{}, os.Getenv("SSMD_TOKEN")
-	if path := os.Getenv("SSMD_TOKEN_FILE"); path != "" {
-		if token, err = textfile.Read(path); err != nil {
-			return nil, "", fmt.Errorf("SSMD_TOKEN_FILE: %w", err)
-		}
-	}
-	token = strings.TrimSpace(token)
-	if strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }) {
-		return nil, "", errors.New("the token must be one word of ASCII")
-	}
-	if path := os.Getenv("SSMD_TLS_CA"); path != "" {
-		data, err := os.ReadFile(path)
-		config.RootCAs = x509.NewCertPool()
-		if err == nil && !config.RootCAs.AppendCertsFromPEM(data) {
-			err = fmt.Errorf("%s holds no certificate", path)
-		}
-		if err != nil {
-			return nil, "", fmt.Errorf("SSMD_TLS_CA: %w", err)
-		}
-	}
-	if cert := os.Getenv("SSMD_TLS_CERT"); cert != "" {
-		pair, err := tls.LoadX509KeyPair(cert, cmp.Or(os.Getenv("SSMD_TLS_KEY"), cert))
-		if err != nil {
-			return nil, "", fmt.Errorf("SSMD_TLS_CERT and SSMD_TLS_KEY: %w", err)
-		}
-		config.Certificates = []tls.Certificate{pair}
-	}
-	return config, token, nil
 }
 
 // durationFlag also takes a bare number, as seconds.

@@ -53,8 +53,8 @@ func (f *fleetOptions) validate(cmd *cobra.Command, target string) error {
 	return usageError(cmd, err)
 }
 
-// fleetJob is what a command does on each node.
-type fleetJob struct {
+// fleetTask is what a command does on each node.
+type fleetTask struct {
 	method string
 	// work returns the node's result for --json.
 	work func(ctx context.Context, c *client.Client, node fleet.Member, screen *console) (jsonResult, error)
@@ -66,8 +66,8 @@ type fleetJob struct {
 	progress, summary func() string
 }
 
-// run does a job on every chosen node. The status is that of the worst failure.
-func (f *fleetOptions) run(o *common, job fleetJob) error {
+// run does a task on every chosen node. The status is that of the worst failure.
+func (f *fleetOptions) run(o *common, task fleetTask) error {
 	c, err := o.connect()
 	if err != nil {
 		return err
@@ -76,9 +76,9 @@ func (f *fleetOptions) run(o *common, job fleetJob) error {
 	var interrupted atomic.Bool
 	ctx := interruptible(func() bool {
 		interrupted.Store(true)
-		return job.interrupt != nil && job.interrupt()
+		return task.interrupt != nil && task.interrupt()
 	})
-	nodes, err := f.Members(ctx, c, o.route, job.method)
+	nodes, err := f.Members(ctx, c, o.route, task.method)
 	if err != nil {
 		return err
 	}
@@ -88,14 +88,14 @@ func (f *fleetOptions) run(o *common, job fleetJob) error {
 	}
 
 	tally := &tally{screen: screen, total: len(nodes), failed: map[string][]string{}}
-	stopShowing := tally.keepShowing(job.progress)
+	stopShowing := tally.keepShowing(task.progress)
 	skipped := fleet.FanOut[fleet.Member, jsonResult]{
 		Concurrency: f.concurrency, Patience: o.route.ConnectTimeout,
 		Work: func(node fleet.Member) (jsonResult, error) {
 			if node.Err != nil {
-				return job.failed(node.Label, node.Err), node.Err
+				return task.failed(node.Label, node.Err), node.Err
 			}
-			return job.work(ctx, c, node, screen)
+			return task.work(ctx, c, node, screen)
 		},
 		OnDone: func(node fleet.Member, result jsonResult, err error) {
 			if o.json {
@@ -116,8 +116,8 @@ func (f *fleetOptions) run(o *common, job fleetJob) error {
 	}
 	stopShowing()
 	screen.setStatus("")
-	if job.summary != nil && !o.json {
-		say(os.Stderr, "%d of %d nodes done: %s", tally.done-tally.failures, tally.total, job.summary())
+	if task.summary != nil && !o.json {
+		say(os.Stderr, "%d of %d nodes done: %s", tally.done-tally.failures, tally.total, task.summary())
 	}
 	cause := context.Cause(ctx)
 	if cause == nil && interrupted.Load() && len(tally.skipped)+tally.cancelled > 0 {

@@ -32,7 +32,7 @@ func Main(args []string) int {
 	}
 	root.SetFlagErrorFunc(usageError)
 	root.AddCommand(
-		execCommand(), shellCommand(), putCommand(), getCommand(), forwardCommand(), sshConfigCommand(), proxyCommand(), sshCommand(),
+		execCommand(), jobCommand(), shellCommand(), putCommand(), getCommand(), forwardCommand(), sshConfigCommand(), proxyCommand(), sshCommand(),
 		targetsCommand(), statusCommand(), closeCommand(), stopCommand(), doctorCommand(), conformanceCommand(),
 		serveCommand(), sandboxCommand(), shimCommand(), versionCommand(),
 	)

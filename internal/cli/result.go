@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"io"
@@ -8,7 +9,6 @@ import (
 
 	"github.com/ssmd/ssmd/client"
 	"github.com/ssmd/ssmd/internal/fault"
-	ssmdv1 "github.com/ssmd/ssmd/proto/ssmd/v1"
 )
 
 // jsonResult prints one line of JSON, once.
@@ -24,7 +24,8 @@ func printJSON(w io.Writer, value any) error {
 	return encoder.Encode(value)
 }
 
-// execResult is what --json and --result-fd print. It has a status or an error, never both.
+// execResult is what --json and --result-fd print. It has a status or an error, never
+// both, and for a detached job neither.
 type execResult struct {
 	Target  string        `json:"target"`
 	Status  *int64        `json:"status,omitempty"`
@@ -32,14 +33,18 @@ type execResult struct {
 	Error   *client.Error `json:"error,omitempty"`
 	Session string        `json:"session,omitempty"`
 	Seconds float64       `json:"seconds"`
+	Job     *jobRow       `json:"job,omitempty"`
 }
 
-func newExecResult(target string, session *ssmdv1.Session, began time.Time, err error) execResult {
-	result := execResult{Target: target, Session: session.GetId(), Seconds: secondsSince(began)}
+// newExecResult takes a nil cmd if it did not come to one.
+func newExecResult(target string, cmd *client.Cmd, began time.Time, err error) execResult {
+	cmd = cmp.Or(cmd, &client.Cmd{})
+	result := execResult{Target: target, Session: cmd.Session().GetId(), Seconds: secondsSince(began), Job: newJobRow(cmd.Record())}
 	exit, exited := errors.AsType[*client.ExitError](err)
 	switch {
 	case exited:
 		result.Status, result.Signal = &exit.Status, exit.Signal
+	case err == nil && cmd.Detach:
 	case err == nil:
 		result.Status = new(int64(0))
 	default:

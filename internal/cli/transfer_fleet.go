@@ -54,7 +54,7 @@ func (o *transferOptions) runOnFleet(method string, start copier) error {
 		return asJSONLines(summaries), last
 	}
 	failed := func(node string, err error) jsonResult { return asJSON(newTransferSummary(node, nil, time.Now(), err)) }
-	return o.fleet.run(&o.common, fleetJob{method: method, work: work, failed: failed, progress: all.progress, summary: func() string { return all.summary(o.Plan) }})
+	return o.fleet.run(&o.common, fleetTask{method: method, work: work, failed: failed, progress: all.progress, summary: func() string { return all.summary(o.Plan) }})
 }
 
 func asJSONLines(summaries []transferSummary) jsonResult {

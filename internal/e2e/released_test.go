@@ -66,7 +66,7 @@ func TestWhatWasReleasedStays(t *testing.T) {
 // checkDaemon has today's client copy what it can through a released daemon, and refuse what that would ignore.
 func (r release) checkDaemon(t *testing.T) {
 	u := testbed.NewUser(t, testbed.Options{})
-	u.Write("ssmd.yaml", "version: 1\nlisten: [unix://"+u.Home+"/sock]\n")
+	u.Write("ssmd.yaml", "listen: [unix://"+u.Home+"/sock]\n")
 	daemon := u.Command(r.ssmd, "serve", "--config", "ssmd.yaml")
 	must(t, daemon.Start())
 	defer func() { must(t, daemon.Process.Signal(syscall.SIGTERM), daemon.Wait()) }()
@@ -74,7 +74,10 @@ func (r release) checkDaemon(t *testing.T) {
 	eventually(t, "it serves", func() bool { return u.Try("ssmd status").Status == 0 })
 	u.Write("tree/d/f", "f")
 	u.Expect(`ssmd put -r node tree $there; ssmd get -r node $there/tree back; diff -r tree back`, "")
-	for _, line := range []string{"put -r --plan node tree $there", "put --owner root node tree/d/f $there", "get --glob node '/*' .", "exec --script tree/d/f node"} {
+	for _, line := range []string{
+		"put -r --plan node tree $there", "put --owner root node tree/d/f $there", "get --glob node '/*' .", "exec --script tree/d/f node",
+		"exec -n --job j node true", "job list node",
+	} {
 		u.Refused("ssmd "+line, "earlier release", "UNSUPPORTED")
 	}
 }

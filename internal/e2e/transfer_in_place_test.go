@@ -17,7 +17,7 @@ import (
 type copier func(from, to string, o options) *ssmdv1.TransferResult
 
 // inEveryDirection runs a test as root at both ends: for a put with Python and without, and for a get.
-func inEveryDirection(t *testing.T, test func(t *testing.T, b *testbed.Bed, dir string, copy copier)) {
+func inEveryDirection(t *testing.T, test func(t *testing.T, b *testbed.Bed, dir string, transfer copier)) {
 	t.Parallel()
 	for _, program := range []string{"python3", "setfacl", "setfattr", "setcap"} {
 		testbed.Need(t, program)
@@ -64,7 +64,7 @@ func sameText(t *testing.T, what, got, want string) {
 }
 
 func TestCopiesLeaveWhatIsThereAsCpDoes(t *testing.T) {
-	inEveryDirection(t, func(t *testing.T, _ *testbed.Bed, dir string, copy copier) {
+	inEveryDirection(t, func(t *testing.T, _ *testbed.Bed, dir string, transfer copier) {
 		locally(t, dir, `umask 022; mkdir -p src/conf src/up/new/deep src/plain; for f in one src/conf/secret src/up/f src/up/bare src/up/new/g src/plain/h; do echo new >$f; done
 			for dst in ours cps; do
 				mkdir -m 750 $dst; mkdir -m 700 $dst/conf; mkdir -m 2775 $dst/up
@@ -74,16 +74,16 @@ func TestCopiesLeaveWhatIsThereAsCpDoes(t *testing.T) {
 			done
 			cp -R src/. cps; cp -R src/up/new cps/up/again; cp one cps/up; cp one cps/conf/single
 			setcap cap_net_raw+p ours/conf/secret cap_net_raw+p ours/conf/single`)
-		result := copy(dir+"/src/.", dir+"/ours", options{Recursive: true})
-		copy(dir+"/src/up/new", dir+"/ours/up/again", options{Recursive: true})
-		copy(dir+"/one", dir+"/ours/up", options{})
-		copy(dir+"/one", dir+"/ours/conf/single", options{})
+		result := transfer(dir+"/src/.", dir+"/ours", options{Recursive: true})
+		transfer(dir+"/src/up/new", dir+"/ours/up/again", options{Recursive: true})
+		transfer(dir+"/one", dir+"/ours/up", options{})
+		transfer(dir+"/one", dir+"/ours/conf/single", options{})
 		sameText(t, "beside cp", attributes(t, dir+"/ours"), attributes(t, dir+"/cps"))
 		equal(t, "counts", counts(result), "3 new, 2 changed, 0 unchanged")
 
 		locally(t, dir, "echo newer >src/up/f")
-		copy(dir+"/src/.", dir+"/ours", options{Recursive: true, Perms: true, Owner: "77:88"})
-		copy(dir+"/one", dir+"/ours/conf/single", options{Perms: true, Owner: ":99"})
+		transfer(dir+"/src/.", dir+"/ours", options{Recursive: true, Perms: true, Owner: "77:88"})
+		transfer(dir+"/one", dir+"/ours/conf/single", options{Perms: true, Owner: ":99"})
 		equal(t, "with --perms and --owner", locally(t, dir+"/ours", "stat -c '%a %u:%g' . conf up conf/secret up/f conf/single"),
 			strings.Repeat("755 77:88\n", 3)+strings.Repeat("644 77:88\n", 2)+"644 1234:99\n")
 	})
@@ -95,15 +95,15 @@ func counts(result *ssmdv1.TransferResult) string {
 }
 
 func TestHolesAndHardLinksSurvive(t *testing.T) {
-	inEveryDirection(t, func(t *testing.T, _ *testbed.Bed, dir string, copy copier) {
+	inEveryDirection(t, func(t *testing.T, _ *testbed.Bed, dir string, transfer copier) {
 		locally(t, dir, "mkdir -p vm/sub; truncate -s 32M vm/disk; echo end >>vm/disk; truncate -s 33M vm/disk; echo x >vm/a; ln vm/a vm/sub/b")
-		copy(dir+"/vm", dir+"/copy", options{Recursive: true})
-		copy(dir+"/vm/disk", dir+"/disk", options{})
+		transfer(dir+"/vm", dir+"/copy", options{Recursive: true})
+		transfer(dir+"/vm/disk", dir+"/disk", options{})
 		const check = "diff -r vm copy; cmp vm/disk disk; [ copy/a -ef copy/sub/b ]; [ $(du -ck disk copy/disk | tail -1 | cut -f1) -lt 1024 ]"
 		locally(t, dir, check)
-		equal(t, "again", counts(copy(dir+"/vm/.", dir+"/copy", options{Recursive: true})), "0 new, 0 changed, 3 unchanged")
+		equal(t, "again", counts(transfer(dir+"/vm/.", dir+"/copy", options{Recursive: true})), "0 new, 0 changed, 3 unchanged")
 		locally(t, dir, "echo y >vm/a")
-		equal(t, "once changed", counts(copy(dir+"/vm/.", dir+"/copy", options{Recursive: true})), "0 new, 2 changed, 1 unchanged")
+		equal(t, "once changed", counts(transfer(dir+"/vm/.", dir+"/copy", options{Recursive: true})), "0 new, 2 changed, 1 unchanged")
 		locally(t, dir, check)
 	})
 }

@@ -25,6 +25,8 @@ type Error struct {
 	LastOutput string
 	// Steps are the PRE states that were passed before the failure.
 	Steps []Step
+	// JobStatus is the exit status of a job whose output was cut.
+	JobStatus *int64
 
 	wrapped error
 }
@@ -38,9 +40,26 @@ type Step struct {
 // HintRerun is for a failure that leaves a command's fate unknown.
 const HintRerun = "check the node before running the command again"
 
+// ErrForced is in the error of what `ssmd close --force` has ended. That must not be taken up again.
+var ErrForced = errors.New("its session was closed by force")
+
+// Forced returns e with ErrForced in it.
+func Forced(e *Error) *Error {
+	e.wrapped = errors.Join(e.wrapped, ErrForced)
+	return e
+}
+
 // Shutdown is what a caller is told when the daemon stops.
 func Shutdown() *Error {
 	return &Error{Reason: ShuttingDown, Cause: "the daemon is shutting down", Hint: "try again"}
+}
+
+// MaxJobStdin bounds what a client and a daemon hold of a job before it starts.
+const MaxJobStdin = 64 << 20
+
+// StdinTooLarge is the Error for more.
+func StdinTooLarge() *Error {
+	return &Error{Reason: CommandTooLarge, Cause: "the job's stdin is over the limit of 64 MiB", Hint: "put it on the node first"}
 }
 
 // Invalid returns the Error for a request that makes no sense.

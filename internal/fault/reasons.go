@@ -52,6 +52,13 @@ const (
 	ConnectionReset Reason = "CONNECTION_RESET"
 	NoHalfClose     Reason = "NO_HALF_CLOSE"
 
+	JobNotFound  Reason = "JOB_NOT_FOUND"
+	JobConflict  Reason = "JOB_CONFLICT"
+	JobRunning   Reason = "JOB_RUNNING"
+	JobLost      Reason = "JOB_LOST"
+	JobOutputCut Reason = "JOB_OUTPUT_CUT"
+	JobError     Reason = "JOB_ERROR"
+
 	FileNotFound     Reason = "FILE_NOT_FOUND"
 	FileError        Reason = "FILE_ERROR"
 	FileChanged      Reason = "FILE_CHANGED"
@@ -123,6 +130,14 @@ var table = map[Reason]traits{
 	ConnectionReset: {code: codes.Aborted},
 	NoHalfClose:     {code: codes.Aborted},
 
+	// Jobs
+	JobNotFound:  {code: codes.NotFound},
+	JobConflict:  {code: codes.AlreadyExists},
+	JobRunning:   {code: codes.FailedPrecondition},
+	JobLost:      {code: codes.DataLoss},
+	JobOutputCut: {code: codes.DataLoss},
+	JobError:     {code: codes.FailedPrecondition},
+
 	// Files
 	FileNotFound:     {code: codes.NotFound},
 	FileError:        {code: codes.FailedPrecondition},
@@ -152,9 +167,17 @@ func (r Reason) In(others ...Reason) bool { return slices.Contains(others, r) }
 // it is safe only if the Error also says that it has not started.
 func (r Reason) Transient() bool { return table[r].transient }
 
+// Passing reports whether the way to a node that was reached before may come back, as after an agent's restart.
+func (r Reason) Passing() bool {
+	return r.Transient() || r.LosesSession() || r.In(TargetNotConnected, AgentSilent, ConnectTimeout)
+}
+
+// LosesSession reports whether a command was cut off from its caller, so that a new session may do better.
+func (r Reason) LosesSession() bool { return r.In(SessionLost, NodeSilent, RunnerDied, CorruptOutput) }
+
 // LeavesCommandInDoubt is false where a message would gain nothing by saying that the command may have run.
 func (r Reason) LeavesCommandInDoubt() bool {
-	return !r.In(Timeout, Cancelled, ConnectionReset, NoHalfClose)
+	return !r.In(Timeout, Cancelled, ConnectionReset, NoHalfClose, JobLost, JobOutputCut, JobRunning)
 }
 
 // ExitStatus returns the CLI's.

@@ -138,6 +138,9 @@ func (n *node) prepare() ([]string, error) {
 		home = "/home/" + sessionUser
 	}
 	env := append([]string{"PATH=" + path, "HOME=" + home, "TERM=xterm-256color", "LANG=C.UTF-8", n.marker()}, n.Env...)
+	if n.machine == nil { // the user database has this machine's own home
+		env = append(env, "SSMD_JOBS_DIR="+filepath.Join(home, ".local/state/ssmd/jobs"))
+	}
 	if !n.Windows {
 		return env, nil
 	}

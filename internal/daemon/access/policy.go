@@ -18,6 +18,17 @@ var patternMethods = []string{
 // MethodResolve is named in no rule: it is judged as the call that it prepares.
 const MethodResolve = "ResolveTarget"
 
+// The features that a rule must name, as no earlier policy could have meant them.
+const (
+	FeatureJobs       = "jobs"
+	FeatureLanes      = "lanes"
+	FeatureECS        = "ecs"
+	FeatureRunCommand = "run-command"
+)
+
+// Features are all of them.
+var Features = []string{FeatureJobs, FeatureLanes, FeatureECS, FeatureRunCommand}
+
 // Grant names a caller, how to recognise it, and what it may do.
 type Grant struct {
 	Name string `yaml:"name"`
@@ -52,6 +63,8 @@ type Rule struct {
 	// These two hold EndpointPatterns.
 	Destinations []string `yaml:"destinations"`
 	Listeners    []string `yaml:"listeners"`
+	// Features holds names, and no patterns.
+	Features []string `yaml:"features"`
 }
 
 // Request is what a caller wants. A field that is nil is not at stake.
@@ -62,6 +75,7 @@ type Request struct {
 	Bucket, Endpoint      *string
 	Destination, Listener *endpoint.Endpoint
 	Parameters            map[string][]string
+	Features              []string
 	// HasTag reports whether Node has a tag, given as Key=Value.
 	HasTag func(tag string) bool
 }
@@ -152,6 +166,11 @@ func (r Rule) objectToReach(request Request) (problem string) {
 		return fmt.Sprintf("connect to %s", request.Destination)
 	case request.Listener != nil && !matchEndpoint(r.Listeners, *request.Listener):
 		return fmt.Sprintf("listen on %s", request.Listener)
+	}
+	for _, feature := range request.Features {
+		if !slices.Contains(r.Features, feature) {
+			return fmt.Sprintf("use the feature %q", feature)
+		}
 	}
 	for name, values := range request.Parameters {
 		for _, value := range values {

@@ -45,6 +45,7 @@ type Entry struct {
 	Document  string    `json:"document,omitempty"`
 	Sessions  []string  `json:"sessions,omitempty"`
 	User      string    `json:"user,omitempty"`
+	Job       string    `json:"job,omitempty"`
 	Path      string    `json:"path,omitempty"`
 	Command   string    `json:"command,omitempty"`
 	// CommandSHA256 is of the line, or of the argv as shell-quoted in Command.

@@ -14,7 +14,7 @@ func (c *Call) note() string {
 		return ""
 	}
 	e := c.entry
-	subject := cmp.Or(e.Command, e.Path, e.Destination, e.Listener)
+	subject := cmp.Or(e.Command, e.Path, e.Destination, e.Listener, e.Job)
 	if len(subject) > maxNoteSubject {
 		subject = subject[:maxNoteSubject] + "..."
 	}

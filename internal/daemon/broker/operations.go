@@ -21,10 +21,7 @@ type Options struct {
 
 // Start sends a command.
 func (c *Call) Start(ctx context.Context, route Route, command session.Command, options Options) (*session.Process, error) {
-	text := commandText(command)
-	if options.Script != nil {
-		command.Line, command.PowerShell, text = options.Script.Line(), options.Script.PowerShell(), options.Script.String()
-	}
+	text := spellOut(&command, options.Script)
 	if err := session.ValidateCommand(command); err != nil {
 		return nil, err
 	}
@@ -39,7 +36,12 @@ func (c *Call) Start(ctx context.Context, route Route, command session.Command, 
 	return c.broker.config.Pool.Start(ctx, request, command)
 }
 
-func commandText(command session.Command) string {
+// spellOut puts a script, if there is one, into the command. It returns the command's text for the record.
+func spellOut(command *session.Command, s *script.Script) string {
+	if s != nil {
+		command.Line, command.PowerShell = s.Line(), s.PowerShell()
+		return s.String()
+	}
 	words := make([]string, len(command.Argv))
 	for i, arg := range command.Argv {
 		words[i] = "'" + strings.ReplaceAll(arg, "'", `'\''`) + "'"

@@ -83,10 +83,24 @@ func (c *Config) validateGrant(d *decoder, at string, grant access.Grant, taken 
 		validateRule(d, ruleAt, rule)
 		validateEndpoints(d, ruleAt, rule.Methods, "Dial", "destinations", rule.Destinations)
 		validateEndpoints(d, ruleAt, rule.Methods, "Listen", "listeners", rule.Listeners)
+		validateFeatures(d, ruleAt, rule)
 		for j, parameter := range rule.Parameters {
 			if parameter != "*" && !strings.Contains(parameter, "=") {
 				d.report(fmt.Sprintf("%s.parameters[%d]", ruleAt, j), "expected NAME=VALUE, in which * stands for any text")
 			}
+		}
+	}
+}
+
+func validateFeatures(d *decoder, at string, rule access.Rule) {
+	for i, feature := range rule.Features {
+		if !slices.Contains(access.Features, feature) {
+			d.report(fmt.Sprintf("%s.features[%d]", at, i), "there is no feature %q; the features are %s", feature, strings.Join(access.Features, ", "))
+		}
+	}
+	for _, method := range []string{"ListJobs", "AttachJob", "KillJob", "RemoveJob"} {
+		if slices.Contains(rule.Methods, method) && !slices.Contains(rule.Features, access.FeatureJobs) {
+			d.report(at, "%s needs %s among the features", method, access.FeatureJobs)
 		}
 	}
 }

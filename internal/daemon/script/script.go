@@ -94,5 +94,8 @@ func psText(text string) string {
 	return "([Text.Encoding]::UTF8.GetString([Convert]::FromBase64String('" + base64.StdEncoding.EncodeToString([]byte(text)) + "')))"
 }
 
+// Words are the text and then the arguments.
+func (s *Script) Words() []string { return append([]string{s.text}, s.args...) }
+
 // String is for the audit record.
 func (s *Script) String() string { return fmt.Sprintf("script [%s] %s", quoteAll(s.args), s.text) }

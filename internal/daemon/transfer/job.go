@@ -18,6 +18,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/ssmd/ssmd/internal/daemon/nodescript"
 	"github.com/ssmd/ssmd/internal/fault"
 	"github.com/ssmd/ssmd/phases"
 	"github.com/ssmd/ssmd/session"
@@ -142,7 +143,7 @@ func (j *Job) run(ctx context.Context, s step) (stderr string, err error) {
 			return stderr, err
 		}
 		started = started || e.MayHaveStarted
-		lost := e.MayHaveStarted && e.Reason.In(fault.SessionLost, fault.NodeSilent, fault.RunnerDied, fault.CorruptOutput)
+		lost := e.MayHaveStarted && e.Reason.LosesSession()
 		mayRepeat := attempt < maxAttempts && ctx.Err() == nil && (s.once == nil || !s.once())
 		if !lost || !mayRepeat {
 			e = new(*e)
@@ -197,7 +198,7 @@ func (j *Job) attempt(ctx context.Context, s step) (string, error) {
 		go send(process, s.stdin)
 	}
 
-	var stderr limitedText
+	var stderr nodescript.Complaints
 	var talkErr error
 	stdout, talked := io.Discard, make(chan struct{})
 	reader, writer := io.Pipe()
@@ -269,29 +270,7 @@ func scriptError(status int64, stderr string) *fault.Error {
 	return e
 }
 
-func printable(stderr string) string {
-	var lines []string
-	for line := range strings.Lines(phases.Printable(stderr)) {
-		line = strings.TrimSpace(line)
-		forDaemon := strings.HasPrefix(line, checksumPrefix) || strings.HasPrefix(line, notePrefix)
-		if line != "" && !forDaemon && len(lines) < 4 {
-			lines = append(lines, line[:min(len(line), 500)])
-		}
-	}
-	return strings.Join(lines, "; ")
-}
-
-// limitedText keeps the two ends of what is written to it, as the node is not trusted.
-type limitedText []byte
-
-func (t *limitedText) Write(p []byte) (int, error) {
-	const half = 8 << 10
-	*t = append(*t, p...)
-	if len(*t) > 2*half {
-		*t = append((*t)[:half], (*t)[len(*t)-half:]...)
-	}
-	return len(p), nil
-}
+func printable(stderr string) string { return nodescript.Summary(stderr, checksumPrefix, notePrefix) }
 
 func (j *Job) fail(reason fault.Reason, format string, args ...any) *fault.Error {
 	return &fault.Error{Reason: reason, Target: j.Request.Target, Cause: fmt.Sprintf("%q: ", j.Path) + fmt.Sprintf(format, args...)}

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/ssmd/ssmd/internal/daemon/nodescript"
 	"github.com/ssmd/ssmd/phases"
 	"github.com/ssmd/ssmd/session"
 )
@@ -77,17 +78,6 @@ func linesWith(stderr, prefix string) (found []string) {
 	return found
 }
 
-// source joins the files without their comments.
 func (s script) source(extension string) string {
-	var text strings.Builder
-	for name := range strings.FieldsSeq("common " + string(s)) {
-		file, _ := sources.ReadFile("scripts/" + name + extension) // a test checks that each .sh exists
-		for line := range strings.Lines(string(file)) {
-			line = strings.TrimLeft(line, "\t")
-			if line[0] != '#' {
-				text.WriteString(line)
-			}
-		}
-	}
-	return text.String()
+	return nodescript.Join(sources, "common "+string(s), extension)
 }

@@ -72,8 +72,9 @@ func Publish(f *os.File, path string, old fs.FileInfo, settings Settings) (inPla
 	defer os.Remove(temporary)
 	staged := f
 	if linkNameless(f, temporary) != nil {
-		staged, err = copyTo(temporary, f)
-		defer staged.Close()
+		if staged, err = copyTo(temporary, f); staged != nil {
+			defer staged.Close()
+		}
 	}
 	faithful := true
 	if err == nil {

@@ -612,7 +612,9 @@ type Failure struct {
 	// What to try.
 	Hint string `protobuf:"bytes,7,opt,name=hint,proto3" json:"hint,omitempty"`
 	// The end of what the node's terminal showed, made printable.
-	LastOutput    string `protobuf:"bytes,8,opt,name=last_output,json=lastOutput,proto3" json:"last_output,omitempty"`
+	LastOutput string `protobuf:"bytes,8,opt,name=last_output,json=lastOutput,proto3" json:"last_output,omitempty"`
+	// With JOB_OUTPUT_CUT: the job's exit status.
+	JobStatus     *int64 `protobuf:"varint,9,opt,name=job_status,json=jobStatus,proto3,oneof" json:"job_status,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -703,6 +705,13 @@ func (x *Failure) GetLastOutput() string {
 	return ""
 }
 
+func (x *Failure) GetJobStatus() int64 {
+	if x != nil && x.JobStatus != nil {
+		return *x.JobStatus
+	}
+	return 0
+}
+
 var File_ssmd_v1_common_proto protoreflect.FileDescriptor
 
 const file_ssmd_v1_common_proto_rawDesc = "" +
@@ -753,7 +762,7 @@ const file_ssmd_v1_common_proto_rawDesc = "" +
 	"\x05plain\x18\x17 \x01(\bR\x05plain\"M\n" +
 	"\x04Step\x12\x14\n" +
 	"\x05state\x18\x01 \x01(\tR\x05state\x12/\n" +
-	"\x05spent\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x05spent\"\xda\x01\n" +
+	"\x05spent\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x05spent\"\x8d\x02\n" +
 	"\aFailure\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x16\n" +
 	"\x06target\x18\x02 \x01(\tR\x06target\x12\x14\n" +
@@ -763,7 +772,10 @@ const file_ssmd_v1_common_proto_rawDesc = "" +
 	"\x05cause\x18\x06 \x01(\tR\x05cause\x12\x12\n" +
 	"\x04hint\x18\a \x01(\tR\x04hint\x12\x1f\n" +
 	"\vlast_output\x18\b \x01(\tR\n" +
-	"lastOutput*Y\n" +
+	"lastOutput\x12\"\n" +
+	"\n" +
+	"job_status\x18\t \x01(\x03H\x00R\tjobStatus\x88\x01\x01B\r\n" +
+	"\v_job_status*Y\n" +
 	"\x06Runner\x12\x16\n" +
 	"\x12RUNNER_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rRUNNER_PYTHON\x10\x01\x12\r\n" +
@@ -816,6 +828,7 @@ func file_ssmd_v1_common_proto_init() {
 	if File_ssmd_v1_common_proto != nil {
 		return
 	}
+	file_ssmd_v1_common_proto_msgTypes[5].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -490,6 +490,9 @@ type ExecStart struct {
 	OutputWindow uint32 `protobuf:"varint,7,opt,name=output_window,json=outputWindow,proto3" json:"output_window,omitempty"`
 	// With terminal: words for stty, such as "-echo", or "erase" and "^H".
 	TerminalModes []string `protobuf:"bytes,8,rep,name=terminal_modes,json=terminalModes,proto3" json:"terminal_modes,omitempty"`
+	// A job starts once its stdin, of at most 64 MiB, has ended, so send that
+	// without waiting for an answer. It takes no terminal, signal or window.
+	Job           *JobOptions `protobuf:"bytes,9,opt,name=job,proto3" json:"job,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -580,6 +583,13 @@ func (x *ExecStart) GetTerminalModes() []string {
 	return nil
 }
 
+func (x *ExecStart) GetJob() *JobOptions {
+	if x != nil {
+		return x.Job
+	}
+	return nil
+}
+
 type ExecResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Message:
@@ -589,6 +599,7 @@ type ExecResponse struct {
 	//	*ExecResponse_Stderr
 	//	*ExecResponse_Exit
 	//	*ExecResponse_StdinTaken
+	//	*ExecResponse_Job
 	Message       isExecResponse_Message `protobuf_oneof:"message"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -676,6 +687,15 @@ func (x *ExecResponse) GetStdinTaken() uint64 {
 	return 0
 }
 
+func (x *ExecResponse) GetJob() *Job {
+	if x != nil {
+		if x, ok := x.Message.(*ExecResponse_Job); ok {
+			return x.Job
+		}
+	}
+	return nil
+}
+
 type isExecResponse_Message interface {
 	isExecResponse_Message()
 }
@@ -703,6 +723,11 @@ type ExecResponse_StdinTaken struct {
 	StdinTaken uint64 `protobuf:"varint,5,opt,name=stdin_taken,json=stdinTaken,proto3,oneof"`
 }
 
+type ExecResponse_Job struct {
+	// Of a job: second, and again when it is over.
+	Job *Job `protobuf:"bytes,6,opt,name=job,proto3,oneof"`
+}
+
 func (*ExecResponse_Started) isExecResponse_Message() {}
 
 func (*ExecResponse_Stdout) isExecResponse_Message() {}
@@ -713,13 +738,16 @@ func (*ExecResponse_Exit) isExecResponse_Message() {}
 
 func (*ExecResponse_StdinTaken) isExecResponse_Message() {}
 
+func (*ExecResponse_Job) isExecResponse_Message() {}
+
 type RunRequest struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Route   *Route                 `protobuf:"bytes,1,opt,name=route,proto3" json:"route,omitempty"`
 	Command *Command               `protobuf:"bytes,2,opt,name=command,proto3" json:"command,omitempty"`
 	Stdin   []byte                 `protobuf:"bytes,3,opt,name=stdin,proto3" json:"stdin,omitempty"`
 	// The most to keep of each stream: 1 MiB if unset, and at most 16 MiB.
-	MaxOutput     uint32 `protobuf:"varint,4,opt,name=max_output,json=maxOutput,proto3" json:"max_output,omitempty"`
+	MaxOutput     uint32      `protobuf:"varint,4,opt,name=max_output,json=maxOutput,proto3" json:"max_output,omitempty"`
+	Job           *JobOptions `protobuf:"bytes,5,opt,name=job,proto3" json:"job,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -782,6 +810,13 @@ func (x *RunRequest) GetMaxOutput() uint32 {
 	return 0
 }
 
+func (x *RunRequest) GetJob() *JobOptions {
+	if x != nil {
+		return x.Job
+	}
+	return nil
+}
+
 type RunResponse struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Exit   *Exit                  `protobuf:"bytes,1,opt,name=exit,proto3" json:"exit,omitempty"`
@@ -791,8 +826,10 @@ type RunResponse struct {
 	StdoutTruncated bool   `protobuf:"varint,4,opt,name=stdout_truncated,json=stdoutTruncated,proto3" json:"stdout_truncated,omitempty"`
 	StderrTruncated bool   `protobuf:"varint,5,opt,name=stderr_truncated,json=stderrTruncated,proto3" json:"stderr_truncated,omitempty"`
 	SessionId       string `protobuf:"bytes,6,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// Of a job. One that is detached has no exit.
+	Job           *Job `protobuf:"bytes,7,opt,name=job,proto3" json:"job,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RunResponse) Reset() {
@@ -867,11 +904,18 @@ func (x *RunResponse) GetSessionId() string {
 	return ""
 }
 
+func (x *RunResponse) GetJob() *Job {
+	if x != nil {
+		return x.Job
+	}
+	return nil
+}
+
 var File_ssmd_v1_exec_proto protoreflect.FileDescriptor
 
 const file_ssmd_v1_exec_proto_rawDesc = "" +
 	"\n" +
-	"\x12ssmd/v1/exec.proto\x12\assmd.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x14ssmd/v1/common.proto\"\xe1\x02\n" +
+	"\x12ssmd/v1/exec.proto\x12\assmd.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x14ssmd/v1/common.proto\x1a\x11ssmd/v1/job.proto\"\xe1\x02\n" +
 	"\aCommand\x12\x17\n" +
 	"\x04line\x18\x01 \x01(\tB\x03\x80\x01\x01R\x04line\x12\x17\n" +
 	"\x04argv\x18\x02 \x03(\tB\x03\x80\x01\x01R\x04argv\x12\x15\n" +
@@ -902,7 +946,7 @@ const file_ssmd_v1_exec_proto_rawDesc = "" +
 	"\x06signal\x18\x04 \x01(\tH\x00R\x06signal\x12/\n" +
 	"\x06resize\x18\x05 \x01(\v2\x15.ssmd.v1.TerminalSizeH\x00R\x06resize\x12#\n" +
 	"\foutput_taken\x18\x06 \x01(\x04H\x00R\voutputTakenB\t\n" +
-	"\amessage\"\xb0\x02\n" +
+	"\amessage\"\xd7\x02\n" +
 	"\tExecStart\x12$\n" +
 	"\x05route\x18\x01 \x01(\v2\x0e.ssmd.v1.RouteR\x05route\x12*\n" +
 	"\acommand\x18\x02 \x01(\v2\x10.ssmd.v1.CommandR\acommand\x12\x19\n" +
@@ -911,22 +955,25 @@ const file_ssmd_v1_exec_proto_rawDesc = "" +
 	"\freport_stdin\x18\x05 \x01(\bR\vreportStdin\x12\x14\n" +
 	"\x05dense\x18\x06 \x01(\bR\x05dense\x12#\n" +
 	"\routput_window\x18\a \x01(\rR\foutputWindow\x12%\n" +
-	"\x0eterminal_modes\x18\b \x03(\tR\rterminalModes\"\xcd\x01\n" +
+	"\x0eterminal_modes\x18\b \x03(\tR\rterminalModes\x12%\n" +
+	"\x03job\x18\t \x01(\v2\x13.ssmd.v1.JobOptionsR\x03job\"\xef\x01\n" +
 	"\fExecResponse\x12,\n" +
 	"\astarted\x18\x01 \x01(\v2\x10.ssmd.v1.SessionH\x00R\astarted\x12\x1d\n" +
 	"\x06stdout\x18\x02 \x01(\fB\x03\x80\x01\x01H\x00R\x06stdout\x12\x1d\n" +
 	"\x06stderr\x18\x03 \x01(\fB\x03\x80\x01\x01H\x00R\x06stderr\x12#\n" +
 	"\x04exit\x18\x04 \x01(\v2\r.ssmd.v1.ExitH\x00R\x04exit\x12!\n" +
 	"\vstdin_taken\x18\x05 \x01(\x04H\x00R\n" +
-	"stdinTakenB\t\n" +
-	"\amessage\"\x98\x01\n" +
+	"stdinTaken\x12 \n" +
+	"\x03job\x18\x06 \x01(\v2\f.ssmd.v1.JobH\x00R\x03jobB\t\n" +
+	"\amessage\"\xbf\x01\n" +
 	"\n" +
 	"RunRequest\x12$\n" +
 	"\x05route\x18\x01 \x01(\v2\x0e.ssmd.v1.RouteR\x05route\x12*\n" +
 	"\acommand\x18\x02 \x01(\v2\x10.ssmd.v1.CommandR\acommand\x12\x19\n" +
 	"\x05stdin\x18\x03 \x01(\fB\x03\x80\x01\x01R\x05stdin\x12\x1d\n" +
 	"\n" +
-	"max_output\x18\x04 \x01(\rR\tmaxOutput\"\xdf\x01\n" +
+	"max_output\x18\x04 \x01(\rR\tmaxOutput\x12%\n" +
+	"\x03job\x18\x05 \x01(\v2\x13.ssmd.v1.JobOptionsR\x03job\"\xff\x01\n" +
 	"\vRunResponse\x12!\n" +
 	"\x04exit\x18\x01 \x01(\v2\r.ssmd.v1.ExitR\x04exit\x12\x1b\n" +
 	"\x06stdout\x18\x02 \x01(\fB\x03\x80\x01\x01R\x06stdout\x12\x1b\n" +
@@ -934,7 +981,8 @@ const file_ssmd_v1_exec_proto_rawDesc = "" +
 	"\x10stdout_truncated\x18\x04 \x01(\bR\x0fstdoutTruncated\x12)\n" +
 	"\x10stderr_truncated\x18\x05 \x01(\bR\x0fstderrTruncated\x12\x1d\n" +
 	"\n" +
-	"session_id\x18\x06 \x01(\tR\tsessionIdB+Z)github.com/ssmd/ssmd/proto/ssmd/v1;ssmdv1b\x06proto3"
+	"session_id\x18\x06 \x01(\tR\tsessionId\x12\x1e\n" +
+	"\x03job\x18\a \x01(\v2\f.ssmd.v1.JobR\x03jobB+Z)github.com/ssmd/ssmd/proto/ssmd/v1;ssmdv1b\x06proto3"
 
 var (
 	file_ssmd_v1_exec_proto_rawDescOnce sync.Once
@@ -961,7 +1009,9 @@ var file_ssmd_v1_exec_proto_goTypes = []any{
 	(*RunResponse)(nil),         // 8: ssmd.v1.RunResponse
 	(*durationpb.Duration)(nil), // 9: google.protobuf.Duration
 	(*Route)(nil),               // 10: ssmd.v1.Route
-	(*Session)(nil),             // 11: ssmd.v1.Session
+	(*JobOptions)(nil),          // 11: ssmd.v1.JobOptions
+	(*Session)(nil),             // 12: ssmd.v1.Session
+	(*Job)(nil),                 // 13: ssmd.v1.Job
 }
 var file_ssmd_v1_exec_proto_depIdxs = []int32{
 	9,  // 0: ssmd.v1.Command.timeout:type_name -> google.protobuf.Duration
@@ -972,16 +1022,20 @@ var file_ssmd_v1_exec_proto_depIdxs = []int32{
 	10, // 5: ssmd.v1.ExecStart.route:type_name -> ssmd.v1.Route
 	0,  // 6: ssmd.v1.ExecStart.command:type_name -> ssmd.v1.Command
 	3,  // 7: ssmd.v1.ExecStart.terminal:type_name -> ssmd.v1.TerminalSize
-	11, // 8: ssmd.v1.ExecResponse.started:type_name -> ssmd.v1.Session
-	2,  // 9: ssmd.v1.ExecResponse.exit:type_name -> ssmd.v1.Exit
-	10, // 10: ssmd.v1.RunRequest.route:type_name -> ssmd.v1.Route
-	0,  // 11: ssmd.v1.RunRequest.command:type_name -> ssmd.v1.Command
-	2,  // 12: ssmd.v1.RunResponse.exit:type_name -> ssmd.v1.Exit
-	13, // [13:13] is the sub-list for method output_type
-	13, // [13:13] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	11, // 8: ssmd.v1.ExecStart.job:type_name -> ssmd.v1.JobOptions
+	12, // 9: ssmd.v1.ExecResponse.started:type_name -> ssmd.v1.Session
+	2,  // 10: ssmd.v1.ExecResponse.exit:type_name -> ssmd.v1.Exit
+	13, // 11: ssmd.v1.ExecResponse.job:type_name -> ssmd.v1.Job
+	10, // 12: ssmd.v1.RunRequest.route:type_name -> ssmd.v1.Route
+	0,  // 13: ssmd.v1.RunRequest.command:type_name -> ssmd.v1.Command
+	11, // 14: ssmd.v1.RunRequest.job:type_name -> ssmd.v1.JobOptions
+	2,  // 15: ssmd.v1.RunResponse.exit:type_name -> ssmd.v1.Exit
+	13, // 16: ssmd.v1.RunResponse.job:type_name -> ssmd.v1.Job
+	17, // [17:17] is the sub-list for method output_type
+	17, // [17:17] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_ssmd_v1_exec_proto_init() }
@@ -990,6 +1044,7 @@ func file_ssmd_v1_exec_proto_init() {
 		return
 	}
 	file_ssmd_v1_common_proto_init()
+	file_ssmd_v1_job_proto_init()
 	file_ssmd_v1_exec_proto_msgTypes[4].OneofWrappers = []any{
 		(*ExecRequest_Start)(nil),
 		(*ExecRequest_Stdin)(nil),
@@ -1004,6 +1059,7 @@ func file_ssmd_v1_exec_proto_init() {
 		(*ExecResponse_Stderr)(nil),
 		(*ExecResponse_Exit)(nil),
 		(*ExecResponse_StdinTaken)(nil),
+		(*ExecResponse_Job)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

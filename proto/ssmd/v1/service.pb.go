@@ -802,7 +802,7 @@ var File_ssmd_v1_service_proto protoreflect.FileDescriptor
 
 const file_ssmd_v1_service_proto_rawDesc = "" +
 	"\n" +
-	"\x15ssmd/v1/service.proto\x12\assmd.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x14ssmd/v1/common.proto\x1a\x12ssmd/v1/exec.proto\x1a\x13ssmd/v1/files.proto\x1a\x16ssmd/v1/terminal.proto\x1a\x14ssmd/v1/tunnel.proto\"T\n" +
+	"\x15ssmd/v1/service.proto\x12\assmd.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x14ssmd/v1/common.proto\x1a\x12ssmd/v1/exec.proto\x1a\x13ssmd/v1/files.proto\x1a\x11ssmd/v1/job.proto\x1a\x16ssmd/v1/terminal.proto\x1a\x14ssmd/v1/tunnel.proto\"T\n" +
 	"\x14ResolveTargetRequest\x12$\n" +
 	"\x05route\x18\x01 \x01(\v2\x0e.ssmd.v1.RouteR\x05route\x12\x16\n" +
 	"\x06method\x18\x02 \x01(\tR\x06method\"'\n" +
@@ -848,11 +848,15 @@ const file_ssmd_v1_service_proto_rawDesc = "" +
 	"\n" +
 	"VERDICT_OK\x10\x01\x12\x13\n" +
 	"\x0fVERDICT_SKIPPED\x10\x02\x12\x12\n" +
-	"\x0eVERDICT_FAILED\x10\x032\x8f\a\n" +
+	"\x0eVERDICT_FAILED\x10\x032\x9a\t\n" +
 	"\vSsmdService\x127\n" +
 	"\x04Exec\x12\x14.ssmd.v1.ExecRequest\x1a\x15.ssmd.v1.ExecResponse(\x010\x01\x120\n" +
 	"\x03Run\x12\x13.ssmd.v1.RunRequest\x1a\x14.ssmd.v1.RunResponse\x12C\n" +
-	"\bTerminal\x12\x18.ssmd.v1.TerminalRequest\x1a\x19.ssmd.v1.TerminalResponse(\x010\x01\x124\n" +
+	"\bTerminal\x12\x18.ssmd.v1.TerminalRequest\x1a\x19.ssmd.v1.TerminalResponse(\x010\x01\x12A\n" +
+	"\bListJobs\x12\x18.ssmd.v1.ListJobsRequest\x1a\x19.ssmd.v1.ListJobsResponse0\x01\x12D\n" +
+	"\tAttachJob\x12\x19.ssmd.v1.AttachJobRequest\x1a\x1a.ssmd.v1.AttachJobResponse0\x01\x12<\n" +
+	"\aKillJob\x12\x17.ssmd.v1.KillJobRequest\x1a\x18.ssmd.v1.KillJobResponse\x12B\n" +
+	"\tRemoveJob\x12\x19.ssmd.v1.RemoveJobRequest\x1a\x1a.ssmd.v1.RemoveJobResponse\x124\n" +
 	"\x03Put\x12\x13.ssmd.v1.PutRequest\x1a\x14.ssmd.v1.PutResponse(\x010\x01\x122\n" +
 	"\x03Get\x12\x13.ssmd.v1.GetRequest\x1a\x14.ssmd.v1.GetResponse0\x01\x123\n" +
 	"\x04Stat\x12\x14.ssmd.v1.StatRequest\x1a\x15.ssmd.v1.StatResponse\x127\n" +
@@ -903,19 +907,27 @@ var file_ssmd_v1_service_proto_goTypes = []any{
 	(*ExecRequest)(nil),           // 20: ssmd.v1.ExecRequest
 	(*RunRequest)(nil),            // 21: ssmd.v1.RunRequest
 	(*TerminalRequest)(nil),       // 22: ssmd.v1.TerminalRequest
-	(*PutRequest)(nil),            // 23: ssmd.v1.PutRequest
-	(*GetRequest)(nil),            // 24: ssmd.v1.GetRequest
-	(*StatRequest)(nil),           // 25: ssmd.v1.StatRequest
-	(*DialRequest)(nil),           // 26: ssmd.v1.DialRequest
-	(*ListenRequest)(nil),         // 27: ssmd.v1.ListenRequest
-	(*ExecResponse)(nil),          // 28: ssmd.v1.ExecResponse
-	(*RunResponse)(nil),           // 29: ssmd.v1.RunResponse
-	(*TerminalResponse)(nil),      // 30: ssmd.v1.TerminalResponse
-	(*PutResponse)(nil),           // 31: ssmd.v1.PutResponse
-	(*GetResponse)(nil),           // 32: ssmd.v1.GetResponse
-	(*StatResponse)(nil),          // 33: ssmd.v1.StatResponse
-	(*DialResponse)(nil),          // 34: ssmd.v1.DialResponse
-	(*ListenResponse)(nil),        // 35: ssmd.v1.ListenResponse
+	(*ListJobsRequest)(nil),       // 23: ssmd.v1.ListJobsRequest
+	(*AttachJobRequest)(nil),      // 24: ssmd.v1.AttachJobRequest
+	(*KillJobRequest)(nil),        // 25: ssmd.v1.KillJobRequest
+	(*RemoveJobRequest)(nil),      // 26: ssmd.v1.RemoveJobRequest
+	(*PutRequest)(nil),            // 27: ssmd.v1.PutRequest
+	(*GetRequest)(nil),            // 28: ssmd.v1.GetRequest
+	(*StatRequest)(nil),           // 29: ssmd.v1.StatRequest
+	(*DialRequest)(nil),           // 30: ssmd.v1.DialRequest
+	(*ListenRequest)(nil),         // 31: ssmd.v1.ListenRequest
+	(*ExecResponse)(nil),          // 32: ssmd.v1.ExecResponse
+	(*RunResponse)(nil),           // 33: ssmd.v1.RunResponse
+	(*TerminalResponse)(nil),      // 34: ssmd.v1.TerminalResponse
+	(*ListJobsResponse)(nil),      // 35: ssmd.v1.ListJobsResponse
+	(*AttachJobResponse)(nil),     // 36: ssmd.v1.AttachJobResponse
+	(*KillJobResponse)(nil),       // 37: ssmd.v1.KillJobResponse
+	(*RemoveJobResponse)(nil),     // 38: ssmd.v1.RemoveJobResponse
+	(*PutResponse)(nil),           // 39: ssmd.v1.PutResponse
+	(*GetResponse)(nil),           // 40: ssmd.v1.GetResponse
+	(*StatResponse)(nil),          // 41: ssmd.v1.StatResponse
+	(*DialResponse)(nil),          // 42: ssmd.v1.DialResponse
+	(*ListenResponse)(nil),        // 43: ssmd.v1.ListenResponse
 }
 var file_ssmd_v1_service_proto_depIdxs = []int32{
 	15, // 0: ssmd.v1.ResolveTargetRequest.route:type_name -> ssmd.v1.Route
@@ -931,33 +943,41 @@ var file_ssmd_v1_service_proto_depIdxs = []int32{
 	20, // 10: ssmd.v1.SsmdService.Exec:input_type -> ssmd.v1.ExecRequest
 	21, // 11: ssmd.v1.SsmdService.Run:input_type -> ssmd.v1.RunRequest
 	22, // 12: ssmd.v1.SsmdService.Terminal:input_type -> ssmd.v1.TerminalRequest
-	23, // 13: ssmd.v1.SsmdService.Put:input_type -> ssmd.v1.PutRequest
-	24, // 14: ssmd.v1.SsmdService.Get:input_type -> ssmd.v1.GetRequest
-	25, // 15: ssmd.v1.SsmdService.Stat:input_type -> ssmd.v1.StatRequest
-	26, // 16: ssmd.v1.SsmdService.Dial:input_type -> ssmd.v1.DialRequest
-	27, // 17: ssmd.v1.SsmdService.Listen:input_type -> ssmd.v1.ListenRequest
-	3,  // 18: ssmd.v1.SsmdService.ListSessions:input_type -> ssmd.v1.ListSessionsRequest
-	5,  // 19: ssmd.v1.SsmdService.CloseSessions:input_type -> ssmd.v1.CloseSessionsRequest
-	7,  // 20: ssmd.v1.SsmdService.ListTargets:input_type -> ssmd.v1.ListTargetsRequest
-	1,  // 21: ssmd.v1.SsmdService.ResolveTarget:input_type -> ssmd.v1.ResolveTargetRequest
-	10, // 22: ssmd.v1.SsmdService.Diagnose:input_type -> ssmd.v1.DiagnoseRequest
-	13, // 23: ssmd.v1.SsmdService.Shutdown:input_type -> ssmd.v1.ShutdownRequest
-	28, // 24: ssmd.v1.SsmdService.Exec:output_type -> ssmd.v1.ExecResponse
-	29, // 25: ssmd.v1.SsmdService.Run:output_type -> ssmd.v1.RunResponse
-	30, // 26: ssmd.v1.SsmdService.Terminal:output_type -> ssmd.v1.TerminalResponse
-	31, // 27: ssmd.v1.SsmdService.Put:output_type -> ssmd.v1.PutResponse
-	32, // 28: ssmd.v1.SsmdService.Get:output_type -> ssmd.v1.GetResponse
-	33, // 29: ssmd.v1.SsmdService.Stat:output_type -> ssmd.v1.StatResponse
-	34, // 30: ssmd.v1.SsmdService.Dial:output_type -> ssmd.v1.DialResponse
-	35, // 31: ssmd.v1.SsmdService.Listen:output_type -> ssmd.v1.ListenResponse
-	4,  // 32: ssmd.v1.SsmdService.ListSessions:output_type -> ssmd.v1.ListSessionsResponse
-	6,  // 33: ssmd.v1.SsmdService.CloseSessions:output_type -> ssmd.v1.CloseSessionsResponse
-	8,  // 34: ssmd.v1.SsmdService.ListTargets:output_type -> ssmd.v1.ListTargetsResponse
-	2,  // 35: ssmd.v1.SsmdService.ResolveTarget:output_type -> ssmd.v1.ResolveTargetResponse
-	11, // 36: ssmd.v1.SsmdService.Diagnose:output_type -> ssmd.v1.DiagnoseResponse
-	14, // 37: ssmd.v1.SsmdService.Shutdown:output_type -> ssmd.v1.ShutdownResponse
-	24, // [24:38] is the sub-list for method output_type
-	10, // [10:24] is the sub-list for method input_type
+	23, // 13: ssmd.v1.SsmdService.ListJobs:input_type -> ssmd.v1.ListJobsRequest
+	24, // 14: ssmd.v1.SsmdService.AttachJob:input_type -> ssmd.v1.AttachJobRequest
+	25, // 15: ssmd.v1.SsmdService.KillJob:input_type -> ssmd.v1.KillJobRequest
+	26, // 16: ssmd.v1.SsmdService.RemoveJob:input_type -> ssmd.v1.RemoveJobRequest
+	27, // 17: ssmd.v1.SsmdService.Put:input_type -> ssmd.v1.PutRequest
+	28, // 18: ssmd.v1.SsmdService.Get:input_type -> ssmd.v1.GetRequest
+	29, // 19: ssmd.v1.SsmdService.Stat:input_type -> ssmd.v1.StatRequest
+	30, // 20: ssmd.v1.SsmdService.Dial:input_type -> ssmd.v1.DialRequest
+	31, // 21: ssmd.v1.SsmdService.Listen:input_type -> ssmd.v1.ListenRequest
+	3,  // 22: ssmd.v1.SsmdService.ListSessions:input_type -> ssmd.v1.ListSessionsRequest
+	5,  // 23: ssmd.v1.SsmdService.CloseSessions:input_type -> ssmd.v1.CloseSessionsRequest
+	7,  // 24: ssmd.v1.SsmdService.ListTargets:input_type -> ssmd.v1.ListTargetsRequest
+	1,  // 25: ssmd.v1.SsmdService.ResolveTarget:input_type -> ssmd.v1.ResolveTargetRequest
+	10, // 26: ssmd.v1.SsmdService.Diagnose:input_type -> ssmd.v1.DiagnoseRequest
+	13, // 27: ssmd.v1.SsmdService.Shutdown:input_type -> ssmd.v1.ShutdownRequest
+	32, // 28: ssmd.v1.SsmdService.Exec:output_type -> ssmd.v1.ExecResponse
+	33, // 29: ssmd.v1.SsmdService.Run:output_type -> ssmd.v1.RunResponse
+	34, // 30: ssmd.v1.SsmdService.Terminal:output_type -> ssmd.v1.TerminalResponse
+	35, // 31: ssmd.v1.SsmdService.ListJobs:output_type -> ssmd.v1.ListJobsResponse
+	36, // 32: ssmd.v1.SsmdService.AttachJob:output_type -> ssmd.v1.AttachJobResponse
+	37, // 33: ssmd.v1.SsmdService.KillJob:output_type -> ssmd.v1.KillJobResponse
+	38, // 34: ssmd.v1.SsmdService.RemoveJob:output_type -> ssmd.v1.RemoveJobResponse
+	39, // 35: ssmd.v1.SsmdService.Put:output_type -> ssmd.v1.PutResponse
+	40, // 36: ssmd.v1.SsmdService.Get:output_type -> ssmd.v1.GetResponse
+	41, // 37: ssmd.v1.SsmdService.Stat:output_type -> ssmd.v1.StatResponse
+	42, // 38: ssmd.v1.SsmdService.Dial:output_type -> ssmd.v1.DialResponse
+	43, // 39: ssmd.v1.SsmdService.Listen:output_type -> ssmd.v1.ListenResponse
+	4,  // 40: ssmd.v1.SsmdService.ListSessions:output_type -> ssmd.v1.ListSessionsResponse
+	6,  // 41: ssmd.v1.SsmdService.CloseSessions:output_type -> ssmd.v1.CloseSessionsResponse
+	8,  // 42: ssmd.v1.SsmdService.ListTargets:output_type -> ssmd.v1.ListTargetsResponse
+	2,  // 43: ssmd.v1.SsmdService.ResolveTarget:output_type -> ssmd.v1.ResolveTargetResponse
+	11, // 44: ssmd.v1.SsmdService.Diagnose:output_type -> ssmd.v1.DiagnoseResponse
+	14, // 45: ssmd.v1.SsmdService.Shutdown:output_type -> ssmd.v1.ShutdownResponse
+	28, // [28:46] is the sub-list for method output_type
+	10, // [10:28] is the sub-list for method input_type
 	10, // [10:10] is the sub-list for extension type_name
 	10, // [10:10] is the sub-list for extension extendee
 	0,  // [0:10] is the sub-list for field type_name
@@ -971,6 +991,7 @@ func file_ssmd_v1_service_proto_init() {
 	file_ssmd_v1_common_proto_init()
 	file_ssmd_v1_exec_proto_init()
 	file_ssmd_v1_files_proto_init()
+	file_ssmd_v1_job_proto_init()
 	file_ssmd_v1_terminal_proto_init()
 	file_ssmd_v1_tunnel_proto_init()
 	type x struct{}

@@ -22,6 +22,10 @@ const (
 	SsmdService_Exec_FullMethodName          = "/ssmd.v1.SsmdService/Exec"
 	SsmdService_Run_FullMethodName           = "/ssmd.v1.SsmdService/Run"
 	SsmdService_Terminal_FullMethodName      = "/ssmd.v1.SsmdService/Terminal"
+	SsmdService_ListJobs_FullMethodName      = "/ssmd.v1.SsmdService/ListJobs"
+	SsmdService_AttachJob_FullMethodName     = "/ssmd.v1.SsmdService/AttachJob"
+	SsmdService_KillJob_FullMethodName       = "/ssmd.v1.SsmdService/KillJob"
+	SsmdService_RemoveJob_FullMethodName     = "/ssmd.v1.SsmdService/RemoveJob"
 	SsmdService_Put_FullMethodName           = "/ssmd.v1.SsmdService/Put"
 	SsmdService_Get_FullMethodName           = "/ssmd.v1.SsmdService/Get"
 	SsmdService_Stat_FullMethodName          = "/ssmd.v1.SsmdService/Stat"
@@ -43,14 +47,22 @@ const (
 //
 // A command that fails is a successful call. Error statuses are for failures
 // of ssmd or of the path to the node, and carry a Failure. Never retry Exec or
-// Run unless that says the command has not started.
+// Run unless that says the command has not started, or it is a job.
 type SsmdServiceClient interface {
-	// Exec streams a command's input and output. Cancelling the call ends the command.
+	// Exec streams a command's input and output. Cancelling the call ends the command, unless it is a job.
 	Exec(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ExecRequest, ExecResponse], error)
 	// Run returns a command's output when it has ended.
 	Run(ctx context.Context, in *RunRequest, opts ...grpc.CallOption) (*RunResponse, error)
 	// Terminal holds a plain session of its own, for a person.
 	Terminal(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[TerminalRequest, TerminalResponse], error)
+	// ListJobs shows one user's jobs on a node. Idempotent.
+	ListJobs(ctx context.Context, in *ListJobsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ListJobsResponse], error)
+	// AttachJob replays a job's output and follows it to its end. Idempotent.
+	AttachJob(ctx context.Context, in *AttachJobRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[AttachJobResponse], error)
+	// KillJob ends a job, and returns once it has. Idempotent.
+	KillJob(ctx context.Context, in *KillJobRequest, opts ...grpc.CallOption) (*KillJobResponse, error)
+	// RemoveJob forgets a job that is over. Its name can then run again.
+	RemoveJob(ctx context.Context, in *RemoveJobRequest, opts ...grpc.CallOption) (*RemoveJobResponse, error)
 	// Put replaces a file atomically, once its SHA-256 has been confirmed. Idempotent.
 	Put(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[PutRequest, PutResponse], error)
 	// Get reads a file. One that changes meanwhile is an error. Idempotent.
@@ -121,9 +133,67 @@ func (c *ssmdServiceClient) Terminal(ctx context.Context, opts ...grpc.CallOptio
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type SsmdService_TerminalClient = grpc.BidiStreamingClient[TerminalRequest, TerminalResponse]
 
+func (c *ssmdServiceClient) ListJobs(ctx context.Context, in *ListJobsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ListJobsResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &SsmdService_ServiceDesc.Streams[2], SsmdService_ListJobs_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[ListJobsRequest, ListJobsResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type SsmdService_ListJobsClient = grpc.ServerStreamingClient[ListJobsResponse]
+
+func (c *ssmdServiceClient) AttachJob(ctx context.Context, in *AttachJobRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[AttachJobResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &SsmdService_ServiceDesc.Streams[3], SsmdService_AttachJob_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[AttachJobRequest, AttachJobResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type SsmdService_AttachJobClient = grpc.ServerStreamingClient[AttachJobResponse]
+
+func (c *ssmdServiceClient) KillJob(ctx context.Context, in *KillJobRequest, opts ...grpc.CallOption) (*KillJobResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(KillJobResponse)
+	err := c.cc.Invoke(ctx, SsmdService_KillJob_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *ssmdServiceClient) RemoveJob(ctx context.Context, in *RemoveJobRequest, opts ...grpc.CallOption) (*RemoveJobResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RemoveJobResponse)
+	err := c.cc.Invoke(ctx, SsmdService_RemoveJob_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *ssmdServiceClient) Put(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[PutRequest, PutResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &SsmdService_ServiceDesc.Streams[2], SsmdService_Put_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &SsmdService_ServiceDesc.Streams[4], SsmdService_Put_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -136,7 +206,7 @@ type SsmdService_PutClient = grpc.BidiStreamingClient[PutRequest, PutResponse]
 
 func (c *ssmdServiceClient) Get(ctx context.Context, in *GetRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[GetResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &SsmdService_ServiceDesc.Streams[3], SsmdService_Get_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &SsmdService_ServiceDesc.Streams[5], SsmdService_Get_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -165,7 +235,7 @@ func (c *ssmdServiceClient) Stat(ctx context.Context, in *StatRequest, opts ...g
 
 func (c *ssmdServiceClient) Dial(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[DialRequest, DialResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &SsmdService_ServiceDesc.Streams[4], SsmdService_Dial_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &SsmdService_ServiceDesc.Streams[6], SsmdService_Dial_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -178,7 +248,7 @@ type SsmdService_DialClient = grpc.BidiStreamingClient[DialRequest, DialResponse
 
 func (c *ssmdServiceClient) Listen(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ListenRequest, ListenResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &SsmdService_ServiceDesc.Streams[5], SsmdService_Listen_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &SsmdService_ServiceDesc.Streams[7], SsmdService_Listen_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -211,7 +281,7 @@ func (c *ssmdServiceClient) CloseSessions(ctx context.Context, in *CloseSessions
 
 func (c *ssmdServiceClient) ListTargets(ctx context.Context, in *ListTargetsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ListTargetsResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &SsmdService_ServiceDesc.Streams[6], SsmdService_ListTargets_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &SsmdService_ServiceDesc.Streams[8], SsmdService_ListTargets_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -266,14 +336,22 @@ func (c *ssmdServiceClient) Shutdown(ctx context.Context, in *ShutdownRequest, o
 //
 // A command that fails is a successful call. Error statuses are for failures
 // of ssmd or of the path to the node, and carry a Failure. Never retry Exec or
-// Run unless that says the command has not started.
+// Run unless that says the command has not started, or it is a job.
 type SsmdServiceServer interface {
-	// Exec streams a command's input and output. Cancelling the call ends the command.
+	// Exec streams a command's input and output. Cancelling the call ends the command, unless it is a job.
 	Exec(grpc.BidiStreamingServer[ExecRequest, ExecResponse]) error
 	// Run returns a command's output when it has ended.
 	Run(context.Context, *RunRequest) (*RunResponse, error)
 	// Terminal holds a plain session of its own, for a person.
 	Terminal(grpc.BidiStreamingServer[TerminalRequest, TerminalResponse]) error
+	// ListJobs shows one user's jobs on a node. Idempotent.
+	ListJobs(*ListJobsRequest, grpc.ServerStreamingServer[ListJobsResponse]) error
+	// AttachJob replays a job's output and follows it to its end. Idempotent.
+	AttachJob(*AttachJobRequest, grpc.ServerStreamingServer[AttachJobResponse]) error
+	// KillJob ends a job, and returns once it has. Idempotent.
+	KillJob(context.Context, *KillJobRequest) (*KillJobResponse, error)
+	// RemoveJob forgets a job that is over. Its name can then run again.
+	RemoveJob(context.Context, *RemoveJobRequest) (*RemoveJobResponse, error)
 	// Put replaces a file atomically, once its SHA-256 has been confirmed. Idempotent.
 	Put(grpc.BidiStreamingServer[PutRequest, PutResponse]) error
 	// Get reads a file. One that changes meanwhile is an error. Idempotent.
@@ -316,6 +394,18 @@ func (UnimplementedSsmdServiceServer) Run(context.Context, *RunRequest) (*RunRes
 }
 func (UnimplementedSsmdServiceServer) Terminal(grpc.BidiStreamingServer[TerminalRequest, TerminalResponse]) error {
 	return status.Error(codes.Unimplemented, "method Terminal not implemented")
+}
+func (UnimplementedSsmdServiceServer) ListJobs(*ListJobsRequest, grpc.ServerStreamingServer[ListJobsResponse]) error {
+	return status.Error(codes.Unimplemented, "method ListJobs not implemented")
+}
+func (UnimplementedSsmdServiceServer) AttachJob(*AttachJobRequest, grpc.ServerStreamingServer[AttachJobResponse]) error {
+	return status.Error(codes.Unimplemented, "method AttachJob not implemented")
+}
+func (UnimplementedSsmdServiceServer) KillJob(context.Context, *KillJobRequest) (*KillJobResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method KillJob not implemented")
+}
+func (UnimplementedSsmdServiceServer) RemoveJob(context.Context, *RemoveJobRequest) (*RemoveJobResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RemoveJob not implemented")
 }
 func (UnimplementedSsmdServiceServer) Put(grpc.BidiStreamingServer[PutRequest, PutResponse]) error {
 	return status.Error(codes.Unimplemented, "method Put not implemented")
@@ -402,6 +492,64 @@ func _SsmdService_Terminal_Handler(srv interface{}, stream grpc.ServerStream) er
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type SsmdService_TerminalServer = grpc.BidiStreamingServer[TerminalRequest, TerminalResponse]
+
+func _SsmdService_ListJobs_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(ListJobsRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(SsmdServiceServer).ListJobs(m, &grpc.GenericServerStream[ListJobsRequest, ListJobsResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type SsmdService_ListJobsServer = grpc.ServerStreamingServer[ListJobsResponse]
+
+func _SsmdService_AttachJob_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(AttachJobRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(SsmdServiceServer).AttachJob(m, &grpc.GenericServerStream[AttachJobRequest, AttachJobResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type SsmdService_AttachJobServer = grpc.ServerStreamingServer[AttachJobResponse]
+
+func _SsmdService_KillJob_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(KillJobRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SsmdServiceServer).KillJob(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: SsmdService_KillJob_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SsmdServiceServer).KillJob(ctx, req.(*KillJobRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _SsmdService_RemoveJob_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RemoveJobRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SsmdServiceServer).RemoveJob(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: SsmdService_RemoveJob_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SsmdServiceServer).RemoveJob(ctx, req.(*RemoveJobRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
 
 func _SsmdService_Put_Handler(srv interface{}, stream grpc.ServerStream) error {
 	return srv.(SsmdServiceServer).Put(&grpc.GenericServerStream[PutRequest, PutResponse]{ServerStream: stream})
@@ -566,6 +714,14 @@ var SsmdService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _SsmdService_Run_Handler,
 		},
 		{
+			MethodName: "KillJob",
+			Handler:    _SsmdService_KillJob_Handler,
+		},
+		{
+			MethodName: "RemoveJob",
+			Handler:    _SsmdService_RemoveJob_Handler,
+		},
+		{
 			MethodName: "Stat",
 			Handler:    _SsmdService_Stat_Handler,
 		},
@@ -602,6 +758,16 @@ var SsmdService_ServiceDesc = grpc.ServiceDesc{
 			Handler:       _SsmdService_Terminal_Handler,
 			ServerStreams: true,
 			ClientStreams: true,
+		},
+		{
+			StreamName:    "ListJobs",
+			Handler:       _SsmdService_ListJobs_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "AttachJob",
+			Handler:       _SsmdService_AttachJob_Handler,
+			ServerStreams: true,
 		},
 		{
 			StreamName:    "Put",

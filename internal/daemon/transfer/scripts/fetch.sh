@@ -1,4 +1,4 @@
-# shellcheck shell=sh disable=SC2154
+# shellcheck shell=sh disable=SC2154,SC2034
 # Prints a tar stream of those files on stdin that can still be read.
 set --
 while read_name; do

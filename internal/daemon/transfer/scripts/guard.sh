@@ -4,7 +4,7 @@
 trap - EXIT
 (
 	trap '' HUP
-	while touched=$(inspect %Y %m "$temp") && age=$(($(date +%s) - touched)) && [ $age -lt "$x_keep" ]; do
+	while touched=$(inspect %Y %m "$temp") && age=$(($(date +%s) - touched)) && [ "$age" -lt "$x_keep" ]; do
 		sleep $((age < 120 ? 1 : 60))
 	done
 	[ ! -e "$temp" ] || discard

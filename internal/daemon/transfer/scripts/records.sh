@@ -11,7 +11,7 @@ else
 	export stat_flag=-f stat_format='stat %Xp/%m/%z/%b/%l/%d:%i/%u/%g/%Su/%Sg/%N//'
 fi
 # Where the processor has instructions for it, openssl is several times as fast.
-export sha256 sum_many=$sha256
+export sha256 sum_many="$sha256"
 command -v openssl >/dev/null && sum_many='openssl dgst -sha256 -r'
 records='
 stat $stat_flag "$stat_format" "$@" 2>/dev/null

@@ -1,0 +1,65 @@
+package client
+
+import (
+	"cmp"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/ssmd/ssmd/internal/textfile"
+)
+
+// FromEnv returns a client of the daemon that the CLI would use: the one in
+// SSMD_ADDR, or else the personal one.
+func FromEnv() (*Client, error) {
+	options, err := OptionsFromEnv("")
+	if err != nil {
+		return nil, err
+	}
+	return New(options)
+}
+
+// OptionsFromEnv reads SSMD_ADDR, unless addr is given, and for TCP also
+// SSMD_TLS_CA, SSMD_TLS_CERT, SSMD_TLS_KEY, SSMD_TOKEN_FILE and SSMD_TOKEN.
+func OptionsFromEnv(addr string) (options Options, err error) {
+	options.Addr = cmp.Or(addr, os.Getenv("SSMD_ADDR"))
+	if options.Addr != "" && !strings.HasPrefix(options.Addr, "unix:") {
+		options.TLS, options.Token, err = remoteCredentials()
+	}
+	return options, err
+}
+
+// remoteCredentials come from files, so that no secret is on a command line.
+func remoteCredentials() (config *tls.Config, token string, err error) {
+	config, token = &tls.Config{}, os.Getenv("SSMD_TOKEN")
+	if path := os.Getenv("SSMD_TOKEN_FILE"); path != "" {
+		if token, err = textfile.Read(path); err != nil {
+			return nil, "", fmt.Errorf("SSMD_TOKEN_FILE: %w", err)
+		}
+	}
+	token = strings.TrimSpace(token)
+	if strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }) {
+		return nil, "", errors.New("the token must be one word of ASCII")
+	}
+	if path := os.Getenv("SSMD_TLS_CA"); path != "" {
+		data, err := os.ReadFile(path)
+		config.RootCAs = x509.NewCertPool()
+		if err == nil && !config.RootCAs.AppendCertsFromPEM(data) {
+			err = fmt.Errorf("%s holds no certificate", path)
+		}
+		if err != nil {
+			return nil, "", fmt.Errorf("SSMD_TLS_CA: %w", err)
+		}
+	}
+	if cert := os.Getenv("SSMD_TLS_CERT"); cert != "" {
+		pair, err := tls.LoadX509KeyPair(cert, cmp.Or(os.Getenv("SSMD_TLS_KEY"), cert))
+		if err != nil {
+			return nil, "", fmt.Errorf("SSMD_TLS_CERT and SSMD_TLS_KEY: %w", err)
+		}
+		config.Certificates = []tls.Certificate{pair}
+	}
+	return config, token, nil
+}

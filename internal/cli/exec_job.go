@@ -1,0 +1,101 @@
+package cli
+
+import (
+	"errors"
+	"io"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/ssmd/ssmd/phases"
+)
+
+// jobOptions make exec's command a job.
+type jobOptions struct {
+	name      string
+	detach    bool
+	recordMiB uint32
+	// attach only follows the job.
+	attach bool
+}
+
+func (j *jobOptions) addFlags(flags *pflag.FlagSet) {
+	flags.StringVar(&j.name, "job", "", "run the command once under this `name`, whatever dies; a repeat replays its output and status")
+	flags.BoolVar(&j.detach, "detach", false, "return once the job has started")
+	flags.Uint32Var(&j.recordMiB, "max-record", 0, "keep this many `MiB` of each of the job's streams (default 64)")
+}
+
+func (j *jobOptions) validate(cmd *cobra.Command) error {
+	switch changed := cmd.Flags().Changed; {
+	case changed("job") && j.name == "": // an unset variable must not cost the guarantee
+		return usageError(cmd, errors.New("the job's name is empty"))
+	case !changed("job") && (j.detach || changed("max-record")):
+		return usageError(cmd, errors.New("--detach and --max-record need --job"))
+	case changed("max-record") && j.recordMiB == 0:
+		return usageError(cmd, errors.New("--max-record must be at least 1"))
+	}
+	return nil
+}
+
+// stdin explains the wait for an input that a job needs whole, and that may never end.
+func (o *execOptions) stdin() io.Reader {
+	if o.job.name == "" || !isTerminal(os.Stderr) {
+		return os.Stdin
+	}
+	return impatientReader{os.Stdin, time.AfterFunc(3*time.Second, func() {
+		say(os.Stderr, "the job starts once stdin has ended; -n gives it none")
+	})}
+}
+
+type impatientReader struct {
+	io.Reader
+	complaint *time.Timer
+}
+
+func (r impatientReader) Read(p []byte) (int, error) {
+	n, err := r.Reader.Read(p)
+	if err != nil {
+		r.complaint.Stop()
+	}
+	return n, err
+}
+
+// noteDetachment tells a caller who has left a job how to come back to it, and returns err.
+func (o *execOptions) noteDetachment(err error) error {
+	if _, interrupted := errors.AsType[interruption](err); !interrupted || o.job.name == "" {
+		return err
+	}
+	var words []string
+	add := func(flag string, values ...string) {
+		for _, value := range values {
+			if value != "" {
+				words = append(words, strings.TrimSpace(flag+" "+shellWord(value)))
+			}
+		}
+	}
+	add("", o.route.Target)
+	add("--tag", o.fleet.Tags...)
+	add("--targets", o.fleet.File)
+	add("--user", o.user)
+	add("--profile", o.route.Profile)
+	add("--region", o.route.Region)
+	add("--role-arn", o.route.RoleARN)
+	add("--document", o.route.Document)
+	add("--addr", o.addr)
+	if strings.HasPrefix(o.job.name, "-") {
+		words = append(words, "--")
+	}
+	add("", o.job.name)
+	say(os.Stderr, "detached; if the job has started, it goes on\nto follow it: ssmd job attach %s\nto end it: ssmd job kill %[1]s", strings.Join(words, " "))
+	return err
+}
+
+func shellWord(text string) string {
+	if isPlainWord("x" + strings.NewReplacer(":", "", "=", "", "/", "").Replace(text)) {
+		return text
+	}
+	return phases.Quote(text)
+}

@@ -1,0 +1,181 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ssmd/ssmd/client"
+	"github.com/ssmd/ssmd/internal/front/fleet"
+	ssmdv1 "github.com/ssmd/ssmd/proto/ssmd/v1"
+)
+
+func jobCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "job", Short: "List, follow, kill or remove the jobs that exec --job has started",
+		Example: "  ssmd exec NODE --job migrate-42 --detach ./migrate\n  ssmd job attach NODE migrate-42",
+		Args:    cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
+	cmd.AddCommand(
+		jobSubcommand("list [flags] TARGET", "List a user's jobs on a node", (*execOptions).listJobs),
+		jobSubcommand("attach [flags] TARGET NAME", "Replay a job's output, follow it, and return its status", (*execOptions).run),
+		jobSubcommand("kill [flags] TARGET NAME", "End a job: SIGTERM, and SIGKILL after its --grace", (*execOptions).killJob),
+		jobSubcommand("remove [flags] TARGET NAME", "Forget a job that is over, so that its name can run again", (*execOptions).removeJob),
+	)
+	return cmd
+}
+
+func jobSubcommand(use, short string, run func(*execOptions) error) *cobra.Command {
+	o := execOptions{noStdin: true, job: jobOptions{attach: true}}
+	cmd := &cobra.Command{
+		Use: use, Short: short,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			var wanted []*string
+			if !o.fleet.chosen() {
+				wanted = append(wanted, &o.route.Target)
+			}
+			if strings.HasSuffix(use, "NAME") {
+				wanted = append(wanted, &o.job.name)
+			}
+			if err := arguments(len(wanted), len(wanted))(cmd, args); err != nil {
+				return err
+			}
+			for i, arg := range args {
+				*wanted[i] = arg
+			}
+			if err := o.fleet.validate(cmd, o.route.Target); err != nil {
+				return err
+			}
+			return run(&o)
+		},
+	}
+	cmd.Flags().StringVar(&o.user, "user", "", "the jobs of this user, through sudo")
+	o.fleet.addFlags(cmd.Flags())
+	o.addRouteFlags(cmd.Flags())
+	return cmd
+}
+
+// jobRow is a job, for --json.
+type jobRow struct {
+	Name    string    `json:"name"`
+	State   string    `json:"state"`
+	Status  *int64    `json:"status,omitempty"`
+	Started time.Time `json:"started,omitzero"`
+	Ended   time.Time `json:"ended,omitzero"`
+	Cut     bool      `json:"cut,omitempty"`
+	Command string    `json:"command"`
+}
+
+func newJobRow(job *ssmdv1.Job) *jobRow {
+	if job == nil {
+		return nil
+	}
+	row := &jobRow{Name: job.GetName(), Status: job.Status, Cut: job.GetCut(), Command: job.GetCommand()}
+	row.State = strings.NewReplacer("job_state_", "", "_", "-", "unspecified", "unknown").Replace(strings.ToLower(job.GetState().String()))
+	if job.GetStarted() != nil {
+		row.Started = job.GetStarted().AsTime()
+	}
+	if job.GetEnded() != nil {
+		row.Ended = job.GetEnded().AsTime()
+	}
+	return row
+}
+
+func (j *jobRow) cells() []string {
+	var status, started, took string
+	if j.Status != nil {
+		status, took = fmt.Sprint(*j.Status), j.Ended.Sub(j.Started).String()
+	}
+	if j.Cut {
+		status = strings.TrimSpace(status + " (output cut)")
+	}
+	if !j.Started.IsZero() {
+		started = j.Started.Local().Format(time.DateTime)
+	}
+	return []string{j.Name, j.State, status, started, took, fmt.Sprintf("%.60s", j.Command)}
+}
+
+// jobAnswer is one node's, for --json.
+type jobAnswer struct {
+	Target string        `json:"target"`
+	Jobs   []*jobRow     `json:"jobs,omitzero"`
+	Job    *jobRow       `json:"job,omitempty"`
+	Error  *client.Error `json:"error,omitempty"`
+}
+
+// askNodes calls one node, or each of a fleet.
+func (o *execOptions) askNodes(method string, ask func(context.Context, *client.Client, client.Route, *jobAnswer) error) error {
+	work := func(ctx context.Context, c *client.Client, node fleet.Member, _ *console) (jsonResult, error) {
+		route := o.route
+		route.Target = node.Target
+		answer := &jobAnswer{Target: node.Label}
+		err := ask(ctx, c, route, answer)
+		answer.Error = asFailure(err)
+		return asJSON(answer), err
+	}
+	failed := func(node string, err error) jsonResult { return asJSON(jobAnswer{Target: node, Error: asFailure(err)}) }
+	if o.fleet.chosen() {
+		return o.fleet.run(&o.common, fleetTask{method: method, work: work, failed: failed})
+	}
+	c, err := o.connect()
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	printResult, err := work(interruptible(nil), c, fleet.Member{Label: o.route.Target, Target: o.route.Target}, nil)
+	if o.json {
+		return cmp.Or(err, printResult(os.Stdout))
+	}
+	return err
+}
+
+func (o *execOptions) listJobs() error {
+	var mu sync.Mutex
+	var answers []*jobAnswer
+	err := o.askNodes("ListJobs", func(ctx context.Context, c *client.Client, route client.Route, answer *jobAnswer) error {
+		jobs, err := c.Jobs(ctx, route, o.user)
+		if err != nil {
+			return err
+		}
+		answer.Jobs = []*jobRow{}
+		for _, job := range jobs {
+			answer.Jobs = append(answer.Jobs, newJobRow(job))
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		answers = append(answers, answer)
+		return nil
+	})
+	if o.json || len(answers) == 0 {
+		return err
+	}
+	slices.SortFunc(answers, func(a, b *jobAnswer) int { return strings.Compare(a.Target, b.Target) })
+	rows := [][]string{{"NODE", "NAME", "STATE", "STATUS", "STARTED", "TOOK", "COMMAND"}}
+	for _, answer := range answers {
+		for _, job := range answer.Jobs {
+			rows = append(rows, append([]string{answer.Target}, job.cells()...))
+		}
+	}
+	return cmp.Or(err, printTable(rows))
+}
+
+func (o *execOptions) killJob() error {
+	return o.askNodes("KillJob", func(ctx context.Context, c *client.Client, route client.Route, answer *jobAnswer) error {
+		job, err := c.KillJob(ctx, route, o.user, o.job.name)
+		answer.Job = newJobRow(job)
+		return err
+	})
+}
+
+func (o *execOptions) removeJob() error {
+	return o.askNodes("RemoveJob", func(ctx context.Context, c *client.Client, route client.Route, _ *jobAnswer) error {
+		return c.RemoveJob(ctx, route, o.user, o.job.name)
+	})
+}

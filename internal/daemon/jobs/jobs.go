@@ -1,0 +1,152 @@
+// Package jobs runs named commands whose process, output and status live on the
+// node. Each step is a plain command that is safe to repeat.
+package jobs
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"embed"
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/ssmd/ssmd/internal/daemon/nodescript"
+	"github.com/ssmd/ssmd/internal/fault"
+	"github.com/ssmd/ssmd/internal/nodeid"
+	"github.com/ssmd/ssmd/phases"
+	"github.com/ssmd/ssmd/session"
+)
+
+//go:embed scripts
+var sources embed.FS
+
+const (
+	keep = 7 * 24 * time.Hour
+	// patience is how long a caller waits for a node that it has lost. It covers a reboot.
+	patience = 5 * time.Minute
+	maxPause = 2 * time.Second
+
+	// Of the scripts.
+	statusNotFound = 30
+	statusRunning  = 31
+)
+
+// Node is one user's jobs on one node. Its errors are *fault.Error, unless the caller's own writers fail.
+type Node struct {
+	Pool    *session.Pool
+	Request session.Request
+	User    string
+}
+
+var nameShape = regexp.MustCompile(`^[A-Za-z0-9_-][A-Za-z0-9._-]*$`)
+
+// ValidateName checks that a job's name can be a file's.
+func ValidateName(name string) error {
+	if len(name) > 128 || !nameShape.MatchString(name) {
+		return fault.Invalid(fmt.Sprintf("%.60q is not a job's name, which has up to 128 letters, digits and ._-, and no dot at its start", name))
+	}
+	return nil
+}
+
+// step is one run of some scripts.
+type step struct {
+	scripts string
+	name    string
+	nonce   string
+	args    []string
+}
+
+func newStep(scripts, name string) *step {
+	return &step{scripts: scripts, name: name, nonce: strings.ToLower(rand.Text())}
+}
+
+func (s *step) set(name string, value any) {
+	s.args = append(s.args, fmt.Sprint("x_", name, "=", value))
+}
+
+func (s *step) command(target, user string) session.Command {
+	env := []string{"x_node=" + folderOf(target), "x_name=" + s.name, "x_nonce=" + s.nonce, fmt.Sprint("x_keep=", int(keep.Seconds()))}
+	return session.Command{Line: nodescript.Join(sources, "common locate "+s.scripts, ".sh"), Env: append(env, s.args...), User: user}
+}
+
+// folderOf keeps nodes apart that share a home, or were made from one image.
+func folderOf(target string) string {
+	if nodeid.IsID(target) || ValidateName(target) == nil {
+		return target
+	}
+	return fmt.Sprintf("%.16x", sha256.Sum256([]byte(target)))
+}
+
+func (n Node) start(ctx context.Context, s *step, withStdin bool) (*session.Process, error) {
+	request := n.Request
+	request.NoStdin = !withStdin
+	request.OnSession = func(info session.Info) error {
+		if info.OS == phases.Windows {
+			return &fault.Error{Reason: fault.Unsupported, Cause: "jobs do not run on Windows", Hint: "leave out --job"}
+		}
+		return n.Request.OnSession(info)
+	}
+	return n.Pool.Start(ctx, request, s.command(request.Target, n.User))
+}
+
+// persist repeats an attempt for as long as a node that has been reached may come
+// back. The attempt calls onContact whenever the node answers.
+func (n Node) persist(ctx context.Context, reached bool, attempt func(onContact func()) error) error {
+	var lostAt time.Time
+	var pause time.Duration
+	for {
+		err := attempt(func() { reached, lostAt, pause = true, time.Time{}, 0 })
+		e, ours := errors.AsType[*fault.Error](err)
+		if !ours {
+			return err
+		}
+		reached = reached || e.MayHaveStarted
+		if lostAt.IsZero() {
+			lostAt = time.Now()
+		}
+		mayComeBack := reached && e.Reason.Passing() && e.Reason != fault.ShuttingDown && !errors.Is(e, fault.ErrForced)
+		if !mayComeBack || ctx.Err() != nil || time.Since(lostAt) > max(patience, n.Request.Wait) {
+			return explain(e, reached)
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return explain(fault.From(context.Cause(ctx)), true)
+		}
+		pause = min(2*pause+50*time.Millisecond, maxPause)
+	}
+}
+
+// explain leaves the verdicts on a job as they are, and corrects what other errors say of a second try.
+func explain(e *fault.Error, reached bool) *fault.Error {
+	if strings.HasPrefix(string(e.Reason), "JOB_") {
+		return e
+	}
+	e = new(*e)
+	e.MayHaveStarted = reached
+	if e.Hint == fault.HintRerun {
+		e.Hint = "the job is not affected, so it is safe to try again"
+	}
+	return e
+}
+
+// scriptError explains a script that has ended without its whole answer.
+func scriptError(name string, status int64, stderr string) *fault.Error {
+	complaint := nodescript.Summary(stderr)
+	switch {
+	case status == statusNotFound:
+		return notFound(name)
+	case status == statusRunning:
+		return &fault.Error{Reason: fault.JobRunning, Cause: fmt.Sprintf("the job %s is running", name), Hint: "wait for it, or kill it first"}
+	case status > 128 || complaint == "":
+		return &fault.Error{Reason: fault.RunnerDied, Cause: "the script that looks after jobs was killed", MayHaveStarted: true, Hint: fault.HintRerun}
+	}
+	return &fault.Error{Reason: fault.JobError, Cause: "the node cannot keep jobs: " + complaint}
+}
+
+func notFound(name string) *fault.Error {
+	return &fault.Error{Reason: fault.JobNotFound, Cause: "there is no job " + name, Hint: "each user has jobs of their own; see `ssmd job list`"}
+}

@@ -1,0 +1,20 @@
+# shellcheck shell=sh disable=SC2154
+# Sends both streams from the given places until the job is over.
+skip() { [ "$1" = 0 ] || dd bs=1 skip="$1" count=0; }
+
+# tick prints a line now and then, and "end" at once when that comes.
+tick() {
+	exec 9>&-
+	(nap 0.05 && while echo; do nap 0.2; done) &
+	await_end
+	echo end
+}
+
+send() {
+	while read -r _word && cat <&4 && cat <&5 >&9; do
+		[ "$_word" != end ] || return 0
+	done
+	return 1
+}
+
+skip "$x_stdout" <&4 && skip "$x_stderr" <&5 && tick | send && report

@@ -1,0 +1,4 @@
+# shellcheck shell=sh
+tell kill
+await_end
+report
