@@ -37,6 +37,16 @@ func latency(rtt time.Duration) {
 	show("`Run` RPC, warm", rpc, fmt.Sprintf("one round trip and %.1f ms", (rpc-rtt.Seconds())*1000))
 	show("100 `Run` calls at once", timed(5, func() { check(runAtOnce(conn, "node", 100)) }), fmt.Sprint(w.Sessions("node"), " session"))
 
+	jobs := 0
+	show("A no-op job by `Run`, warm", timed(warmSamples, func() {
+		jobs++
+		check(runJob(conn, "node", fmt.Sprint("job", jobs)))
+	}), "")
+	show("`ssmd exec NODE --job NAME true`, warm", timed(warmSamples, func() {
+		jobs++
+		w.run("ssmd", "exec", "node", "--job", fmt.Sprint("job", jobs), "true")
+	}), "")
+
 	n := 0
 	show("`ssmd put` of 2 KB, warm", timed(warmSamples, func() {
 		n++

@@ -27,6 +27,12 @@ func runTrue(conn *grpc.ClientConn, node string) error {
 	return err
 }
 
+func runJob(conn *grpc.ClientConn, node, name string) error {
+	request := &ssmdv1.RunRequest{Route: &ssmdv1.Route{Target: node}, Command: &ssmdv1.Command{Line: "true"}, Job: &ssmdv1.JobOptions{Name: name}}
+	_, err := ssmdv1.NewSsmdServiceClient(conn).Run(context.Background(), request)
+	return err
+}
+
 func runAtOnce(conn *grpc.ClientConn, node string, count int) error {
 	var calls errgroup.Group
 	for range count {

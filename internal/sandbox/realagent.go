@@ -107,6 +107,20 @@ func (n *node) startRealAgent() error {
 	}
 }
 
+// RestartAgent ends a node's sessions, and has it offline for a while. A real agent is killed and started anew.
+func (s *Sandbox) RestartAgent(target string, away time.Duration) (sessions int, err error) {
+	n := s.nodes[target]
+	n.offline.Store(true)
+	defer n.offline.Store(false)
+	sessions = s.Terminate(target)
+	time.Sleep(away)
+	if n.real == nil {
+		return sessions, nil
+	}
+	n.real.stop()
+	return sessions, n.startRealAgent()
+}
+
 func (a *realAgent) pid() int { return a.process.Process.Pid }
 
 func (a *realAgent) stop() {
