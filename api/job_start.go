@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 
+	"github.com/ssmd/ssmd/internal/daemon/broker"
 	"github.com/ssmd/ssmd/internal/daemon/jobs"
 	"github.com/ssmd/ssmd/internal/fault"
 	ssmdv1 "github.com/ssmd/ssmd/proto/ssmd/v1"
@@ -12,14 +13,15 @@ import (
 )
 
 // prepareJob comes before any stdin is taken, so that a denied caller can fill no disk.
-func prepareJob(ctx context.Context, in *ssmdv1.ExecStart) (jobs.Node, *jobs.Spec, error) {
+func prepareJob(ctx context.Context, in *ssmdv1.ExecStart) (broker.JobStarter, *jobs.Spec, error) {
 	route, command, options, err := fromStart(in)
 	if err != nil {
-		return jobs.Node{}, nil, err
+		return nil, nil, err
 	}
 	spec := &jobs.Spec{Name: in.GetJob().GetName(), Command: command, Script: options.Script, Timeout: options.Timeout, MaxRecord: in.GetJob().GetMaxRecord()}
-	node, err := callOf(ctx).PrepareJob(ctx, route, spec, options.Dense)
-	return node, spec, err
+	options.RunCommand = in.GetJob().GetRunCommand()
+	run, err := callOf(ctx).PrepareJob(ctx, route, spec, options)
+	return run, spec, err
 }
 
 func addStdin(ctx context.Context, spec *jobs.Spec, data []byte) error {
@@ -34,7 +36,7 @@ func addStdin(ctx context.Context, spec *jobs.Spec, data []byte) error {
 }
 
 func (s *service) runJob(ctx context.Context, in *ssmdv1.RunRequest, output *runOutput) (*ssmdv1.RunResponse, error) {
-	node, spec, err := prepareJob(ctx, &ssmdv1.ExecStart{Route: in.GetRoute(), Command: in.GetCommand(), Job: in.GetJob()})
+	run, spec, err := prepareJob(ctx, &ssmdv1.ExecStart{Route: in.GetRoute(), Command: in.GetCommand(), Job: in.GetJob()})
 	if err != nil {
 		return nil, err
 	}
@@ -45,7 +47,7 @@ func (s *service) runJob(ctx context.Context, in *ssmdv1.RunRequest, output *run
 	ctx, cancel := s.untilDrain(ctx)
 	defer cancel(nil)
 	var sessionID string
-	job, err := node.Start(ctx, spec, jobs.Follower{
+	job, err := run(ctx, jobs.Follower{
 		From: fromPosition(in.GetJob().GetFrom()), Detach: in.GetJob().GetDetach(), Stdout: &output.stdout, Stderr: &output.stderr,
 		OnFound: func(info session.Info, _ *jobs.Job) error {
 			sessionID = info.ID
@@ -67,7 +69,7 @@ func (s *service) runJob(ctx context.Context, in *ssmdv1.RunRequest, output *run
 func (s *service) execJob(stream ssmdv1.SsmdService_ExecServer, start *ssmdv1.ExecStart) error {
 	ctx, cancel := s.untilDrain(stream.Context())
 	defer cancel(nil)
-	node, spec, err := prepareJob(ctx, start)
+	run, spec, err := prepareJob(ctx, start)
 	if err != nil {
 		return err
 	}
@@ -82,7 +84,7 @@ func (s *service) execJob(stream ssmdv1.SsmdService_ExecServer, start *ssmdv1.Ex
 	send := func(response *ssmdv1.AttachJobResponse) error { return stream.Send(asExecResponse(response)) }
 	follower := newFollower(ctx, start.GetJob().GetFrom(), send)
 	follower.Detach = start.GetJob().GetDetach()
-	job, err := node.Start(ctx, spec, follower)
+	job, err := run(ctx, follower)
 	if follower.Detach {
 		return err
 	}

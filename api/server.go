@@ -28,10 +28,12 @@ import (
 // streamWindow is fixed, or gRPC would let each stream's buffer grow to 16 MiB.
 const streamWindow = 1 << 20
 
-// Config is what a Server is made of. Only Audit, TLS and OnResult may be left out.
+// Config is what a Server is made of. Only Borrow, Audit, TLS and OnResult may be left out.
 type Config struct {
 	Pool    *session.Pool
 	Resolve func(context.Context, identity.Selector) (*session.Identity, error)
+	// Borrow serves LendCredentials, in a personal daemon.
+	Borrow  func(context.Context, identity.Selector, func(context.Context) (identity.Loan, error)) error
 	Callers *access.Callers
 	TLS     access.TLSFiles
 	Audit   *audit.Log
@@ -74,7 +76,8 @@ func (s *service) untilDrain(ctx context.Context) (context.Context, context.Canc
 func NewServer(config Config) *Server {
 	s := &Server{health: health.NewServer()}
 	s.broker = broker.New(broker.Config{
-		Pool: config.Pool, Resolve: config.Resolve, Callers: config.Callers, Audit: config.Audit, Log: config.Log, OnResult: config.OnResult,
+		Pool: config.Pool, Resolve: config.Resolve, Borrow: config.Borrow,
+		Callers: config.Callers, Audit: config.Audit, Log: config.Log, OnResult: config.OnResult,
 	})
 	s.lastCall.Store(new(time.Now()))
 	onPanic := recovery.WithRecoveryHandler(func(cause any) error {

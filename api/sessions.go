@@ -8,7 +8,6 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/ssmd/ssmd/internal/daemon/broker"
-	"github.com/ssmd/ssmd/internal/daemon/targets"
 	"github.com/ssmd/ssmd/internal/version"
 	ssmdv1 "github.com/ssmd/ssmd/proto/ssmd/v1"
 	"github.com/ssmd/ssmd/session"
@@ -31,18 +30,6 @@ func (s *service) CloseSessions(ctx context.Context, in *ssmdv1.CloseSessionsReq
 func (s *service) Shutdown(context.Context, *ssmdv1.ShutdownRequest) (*ssmdv1.ShutdownResponse, error) {
 	s.onShutdown()
 	return &ssmdv1.ShutdownResponse{}, nil
-}
-
-func (s *service) ListTargets(in *ssmdv1.ListTargetsRequest, stream ssmdv1.SsmdService_ListTargetsServer) error {
-	ctx := stream.Context()
-	query := broker.TargetQuery{Identity: fromIdentity(in.GetIdentity()), Tags: in.GetTags(), SkipNameTags: in.GetSkipNameTags()}
-	return callOf(ctx).Targets(ctx, query, func(nodes []targets.Node) error {
-		page := &ssmdv1.ListTargetsResponse{}
-		for _, n := range nodes {
-			page.Targets = append(page.Targets, &ssmdv1.Target{Id: n.ID, Name: n.Name, Platform: n.Platform, AgentVersion: n.AgentVersion, Status: n.Status})
-		}
-		return stream.Send(page)
-	})
 }
 
 func toSession(info session.Info) *ssmdv1.Session {

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/ssmd/ssmd/internal/fault"
+	"github.com/ssmd/ssmd/internal/nodeid"
 	ssmdv1 "github.com/ssmd/ssmd/proto/ssmd/v1"
 	"github.com/ssmd/ssmd/session"
 )
@@ -67,7 +68,7 @@ func fromDialStart(start *ssmdv1.DialStart) (session.Tunnel, error) {
 	tunnel := session.Tunnel{Address: start.GetAddress(), User: start.GetUser(), DialTimeout: start.GetDialTimeout().AsDuration()}
 	switch start.GetVia() {
 	case ssmdv1.Via_VIA_UNSPECIFIED:
-		tunnel.ViaPort = tunnel.User == "" && !strings.HasPrefix(tunnel.Address, "/")
+		tunnel.ViaPort = tunnel.User == "" && !strings.HasPrefix(tunnel.Address, "/") && !nodeid.IsContainer(start.GetRoute().GetTarget())
 	case ssmdv1.Via_VIA_PORT:
 		tunnel.ViaPort = true
 	case ssmdv1.Via_VIA_RUNNER:

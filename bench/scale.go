@@ -15,7 +15,7 @@ import (
 
 func manyNodes(count int, open func() (agent.Terminal, error)) (nodes []sandbox.Node) {
 	for i := range count {
-		nodes = append(nodes, sandbox.Node{ID: fmt.Sprint("node-", i), Tags: map[string]string{"Env": "bench"}, OpenTerminal: open})
+		nodes = append(nodes, sandbox.Node{ID: fmt.Sprintf("i-%017x", i), Tags: map[string]string{"Env": "bench"}, OpenTerminal: open})
 	}
 	return nodes
 }

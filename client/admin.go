@@ -2,8 +2,6 @@ package client
 
 import (
 	"context"
-	"errors"
-	"io"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -70,30 +68,4 @@ func (c *Client) resolveCurrent(ctx context.Context, route Route, method string)
 		return "", errEarlierRelease(route)
 	}
 	return result(ctx, c, route.Target, response.GetId(), err)
-}
-
-// TargetQuery chooses managed nodes.
-type TargetQuery struct {
-	// Tags are Key=Value pairs. A node must have every key, with one of the values given for it.
-	Tags []string
-	// SkipNameTags saves the calls that read Name tags.
-	SkipNameTags bool
-}
-
-// Targets lists the managed nodes that route's identity sees.
-func (c *Client) Targets(ctx context.Context, route Route, query TargetQuery) (targets []*ssmdv1.Target, err error) {
-	request := &ssmdv1.ListTargetsRequest{Identity: c.identity(route), SkipNameTags: query.SkipNameTags}
-	for _, tag := range query.Tags {
-		request.Tags = append(request.Tags, validText(tag))
-	}
-	stream, err := c.rpc.ListTargets(c.outgoing(ctx, ""), request)
-	for err == nil {
-		var page *ssmdv1.ListTargetsResponse
-		page, err = stream.Recv()
-		targets = append(targets, page.GetTargets()...)
-	}
-	if errors.Is(err, io.EOF) {
-		return targets, nil
-	}
-	return nil, c.failure(ctx, err, "", false)
 }

@@ -67,6 +67,7 @@ type Client struct {
 	rpc       ssmdv1.SsmdServiceClient
 	addr      string
 	token     string
+	personal  bool
 	dir       string // the working directory, if the daemon is a personal one
 	dialErr   atomic.Pointer[error]
 	lingering *lingering
@@ -74,7 +75,7 @@ type Client struct {
 
 // New returns a client that connects at its first call.
 func New(options Options) (*Client, error) {
-	c := &Client{addr: options.Addr, lingering: &lingering{}}
+	c := &Client{addr: options.Addr, personal: options.Addr == "", lingering: &lingering{}}
 	settings := []grpc.DialOption{
 		grpc.WithStaticStreamWindowSize(streamWindow), grpc.WithStaticConnWindowSize(16 * streamWindow),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(40 << 20)), grpc.WithDisableServiceConfig(),
@@ -149,7 +150,7 @@ func (c *Client) outgoing(ctx context.Context, target string) context.Context {
 
 // Route says how to reach a node. Only Target is required.
 type Route struct {
-	// Target is a managed node's id or ARN, or "name:" and its name.
+	// Target is a managed node's id, ARN or name, or ecs:CLUSTER/SERVICE-OR-TASK[/CONTAINER].
 	Target string
 	// Profile, Region and RoleARN pick an identity from the daemon's environment.
 	Profile, Region, RoleARN string

@@ -3,9 +3,11 @@ package client
 import (
 	"bytes"
 	"context"
+	"crypto/rand"
 	"errors"
 	"io"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -20,6 +22,9 @@ import (
 
 // maxMessage is the most that the daemon receives.
 const maxMessage = 4 << 20
+
+// runCommandPrefix marks the name of a job that is one only for being sent by Run Command.
+const runCommandPrefix = "run-command-"
 
 // Cmd is a command for a node. It cannot be reused.
 type Cmd struct {
@@ -62,6 +67,9 @@ type Cmd struct {
 	Detach bool
 	// MaxRecord is the most that the node keeps of each of a job's streams; 64 MiB if zero.
 	MaxRecord uint64
+	// RunCommand sends it by Run Command, as a job, and as root unless User is
+	// set. AWS keeps the command and its stdin. An empty Job is given a random name.
+	RunCommand bool
 
 	// Stdin is empty if nil. Unlike os/exec's, Wait does not wait for a Read
 	// that is still blocked when the command ends.
@@ -144,6 +152,9 @@ func (c *Cmd) Start() (err error) {
 	start := c.startMessage()
 	if proto.Size(start) > maxMessage {
 		return &Error{Reason: string(fault.CommandTooLarge), Cause: "the command is over the limit of 1 MiB", Hint: "send a long script through stdin instead"}
+	}
+	if c.RunCommand && c.Job == "" {
+		c.Job = runCommandPrefix + strings.ToLower(rand.Text()[:16])
 	}
 	if c.Job != "" || c.attaches {
 		return c.startJob(start.GetStart())

@@ -47,6 +47,9 @@ type jobCall struct {
 
 // startJob returns once the job has been started or found.
 func (c *Cmd) startJob(start *ssmdv1.ExecStart) error {
+	if c.Terminal != nil { // whose input would never end
+		return invalid("a job has no terminal")
+	}
 	j := &jobCall{Cmd: c, start: start, route: c.Route}
 	defer j.stdin.Close()
 	if err := j.readStdin(); err != nil {
@@ -73,10 +76,14 @@ func (j *jobCall) readStdin() error {
 	if j.Stdin == nil || j.attaches {
 		return nil
 	}
+	limit, tooLarge := int64(fault.MaxJobStdin), fault.StdinTooLarge()
+	if j.RunCommand {
+		limit, tooLarge = fault.MaxRunCommandStdin, fault.RunCommandTooLarge()
+	}
 	var stdin spool.Buffer // the goroutine's own, as a Read may block for ever
 	read := make(chan error)
 	go func() {
-		_, err := io.Copy(&stdin, io.LimitReader(j.Stdin, fault.MaxJobStdin+1))
+		_, err := io.Copy(&stdin, io.LimitReader(j.Stdin, limit+1))
 		select {
 		case read <- err:
 		case <-j.ctx.Done():
@@ -92,8 +99,8 @@ func (j *jobCall) readStdin() error {
 			return localError("reading stdin", err)
 		}
 	}
-	if e := fault.StdinTooLarge(); j.stdin.Size() > fault.MaxJobStdin {
-		return &Error{Reason: string(e.Reason), Cause: e.Cause, Hint: e.Hint}
+	if j.stdin.Size() > limit {
+		return &Error{Reason: string(tooLarge.Reason), Cause: tooLarge.Cause, Hint: tooLarge.Hint}
 	}
 	return nil
 }
@@ -150,7 +157,7 @@ func (j *jobCall) pin() error {
 	if err != nil {
 		return err
 	}
-	if spelled, _ := nodeid.Parse(j.route.Target); spelled != id {
+	if spelled, _ := nodeid.Parse(j.route.Target); spelled != id && !nodeid.IsContainer(id) { // the daemon refuses a service
 		j.route.Target = id
 	}
 	j.pinned = true
@@ -204,6 +211,7 @@ func (j *jobCall) openExec() error {
 	start := proto.CloneOf(j.start)
 	start.Route = j.client.route(j.route)
 	start.Job = &ssmdv1.JobOptions{Name: validText(j.Job), Detach: j.Detach, MaxRecord: j.MaxRecord, From: proto.CloneOf(&j.position)}
+	start.Job.RunCommand = j.RunCommand
 	start.NoStdin = j.stdin.Size() == 0 || j.Record() != nil
 	err = stream.Send(&ssmdv1.ExecRequest{Message: &ssmdv1.ExecRequest_Start{Start: start}})
 	for stdin, left := j.stdin.Reader(), j.stdin.Size(); err == nil && !start.NoStdin && left > 0; left -= chunkSize {

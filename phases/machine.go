@@ -15,6 +15,8 @@ type Config struct {
 	ShellTimeout time.Duration
 	// SilenceLimit is how long a busy session may go unheard; 25 s if zero.
 	SilenceLimit time.Duration
+	// AgentTimeout bounds the wait for the agent's first word; 30 s if zero.
+	AgentTimeout time.Duration
 }
 
 // Windows is the OS of a Node that runs PowerShell.
@@ -76,6 +78,7 @@ var ErrClosed = errors.New("the session was closed")
 func NewMachine(now time.Time, config Config) *Machine {
 	config.ShellTimeout = cmp.Or(config.ShellTimeout, defaultShellTimeout)
 	config.SilenceLimit = cmp.Or(config.SilenceLimit, defaultSilenceLimit)
+	config.AgentTimeout = cmp.Or(config.AgentTimeout, agentTimeout)
 	return &Machine{config: config, since: now, dialect: posix{}, parser: newParser(config.Nonce)}
 }
 
@@ -144,6 +147,9 @@ func (m *Machine) Fail(now time.Time, err error) {
 		m.failOps(now, err)
 		if m.state == Ready { // it may still be listening, and old agents would leave it running
 			m.control = appendFrame(nil, cmdQuit, 0)
+		}
+		if m.state == LoadRunner && m.dialect == (posix{}) && len(m.pre.refusals) > 0 { // the loader is listening
+			m.control = []byte(m.config.Nonce + " exit\n")
 		}
 	}
 }

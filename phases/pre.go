@@ -41,8 +41,8 @@ func (m *Machine) stepPre(alarm *alarm) {
 	now, since := alarm.now, latest(m.since, m.live.woke)
 	switch m.state { //nolint:exhaustive // the driver's calls bound Start and Dial
 	case Open, Key, Challenge, Handshake:
-		if alarm.dueOrSet(since.Add(agentTimeout)) {
-			m.Fail(now, failure(AgentSilent, "nothing came from the agent for %v", agentTimeout))
+		if limit := m.config.AgentTimeout; alarm.dueOrSet(since.Add(limit)) {
+			m.Fail(now, failure(AgentSilent, "nothing came from the agent for %v", limit))
 		}
 	case AwaitOutput:
 		if m.mayType(alarm) {

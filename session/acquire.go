@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/ssmd/ssmd/internal/fault"
+	"github.com/ssmd/ssmd/phases"
 	"github.com/ssmd/ssmd/session/internal/carrier"
 	"github.com/ssmd/ssmd/session/internal/scheduler"
 )
@@ -17,6 +18,8 @@ type kind struct {
 	name  string
 	build func(carrier.Config) carrier.Carrier
 	class scheduler.Class
+	// command is what a container runs for it.
+	command string
 	// connection marks a request that does not count among a session's operations.
 	connection bool
 }
@@ -76,6 +79,11 @@ func (p *Pool) newWaiter(o *order) *scheduler.Waiter {
 		},
 		Connection: o.kind.connection, Bulk: request.Bulk, MaxSessions: request.MaxSessions, Owner: o,
 	}
+	w.Node.Billed = isBilled(request.Target)
+	if isContainer(request.Target) {
+		w.Node.Class = scheduler.Containers
+		w.Key.Parameters += request.Container // it may not borrow a session that StartSession has made
+	}
 	if request.Fresh {
 		w.Key.Private = p.privateKeys.Add(1)
 	}
@@ -114,12 +122,18 @@ func (p *Pool) explainWait(w *scheduler.Waiter, cause error) *Error {
 	obstacle := p.obstacle(w)
 	switch {
 	case obstacle.Opening != nil:
-		return memberOf(obstacle.Opening).carrier.Explain(cause, limit)
+		e := memberOf(obstacle.Opening).carrier.Explain(cause, limit)
+		if w.Node.Class == scheduler.Containers && e.State == phases.Open.String() && cause == nil {
+			e.Hint = "a container serves two sessions, other people's included. This one waits for its turn, and no other is started"
+		}
+		return e
 	case cause != nil:
 		return AsError(cause)
 	case obstacle.FailedStart != nil:
 		e := AsError(obstacle.FailedStart)
 		return &Error{Reason: Busy, Cause: fmt.Sprintf("no session came free within %v, and another could not be opened: %s", limit, e.Cause), Hint: e.Hint}
+	case w.Node.Class == scheduler.Containers:
+		return errContainerFull(limit)
 	}
 	return &Error{
 		Reason: Busy,

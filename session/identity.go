@@ -44,6 +44,9 @@ func (id *Identity) Config() IdentityConfig { return id.config }
 // CallerARN asks STS who the identity is, which needs no permission, and remembers the answer.
 func (id *Identity) CallerARN(ctx context.Context) (string, error) { return id.aws.CallerARN(ctx) }
 
+// Account is empty unless the config has it, or CallerARN has learnt it.
+func (id *Identity) Account() string { return id.connector.Scope().Account }
+
 // Endpoint returns the URL that replaces SSM's usual one, if any.
 func (id *Identity) Endpoint() string { return id.connector.Scope().Endpoint }
 

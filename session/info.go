@@ -39,7 +39,7 @@ func (m *member) info() Info { return m.describe(m.carrier.Info()) }
 func (m *member) describe(c carrier.Info) Info {
 	request, identity := m.request, m.request.Identity.config
 	info := Info{
-		Target: request.Target, Caller: request.Caller, Document: request.Document,
+		Target: cmp.Or(request.Container, request.Target), Caller: request.Caller, Document: request.Document,
 		Identity: identity.Label, Region: identity.AWS.Region, Age: time.Since(m.created),
 		ID: c.Link.SessionID, AgentVersion: c.Link.AgentVersion, Encrypted: c.Link.Encrypted, RoundTrip: c.Link.RoundTrip,
 		Phase: c.Phase, State: c.State, Runner: Runner(c.Runner), OS: c.OS, User: c.User,

@@ -39,15 +39,22 @@ func (p *Pool) newMember(place *scheduler.Session, o *order) *member {
 	target := m.request.Target
 	m.link = p.links.New(link.Spec{
 		Connector: m.request.Identity.connector,
-		Request:   connector.Request{Target: target, Document: m.request.Document, Reason: m.request.Reason, Parameters: m.request.Parameters},
-		Port:      o.kind.class == scheduler.Ports,
-		Starting:  m.starting,
-		OnStart:   m.record,
+		Request: connector.Request{
+			Target: target, Document: m.request.Document, Reason: m.request.Reason, Parameters: m.request.Parameters,
+			Container: m.request.Container, Command: o.kind.command,
+		},
+		Port:     o.kind.class == scheduler.Ports,
+		Starting: m.starting,
+		OnStart:  m.record,
 	})
-	m.carrier = o.kind.build(carrier.Config{
+	config := carrier.Config{
 		Link: m.link, Target: target, Log: p.config.Log.WithLazy(zap.String("target", target)),
 		SilenceLimit: p.config.SilenceLimit, OnHealth: m.reportHealth, OnState: p.config.OnState,
-	})
+	}
+	if isContainer(target) {
+		config.AgentTimeout = containerAgentTimeout
+	}
+	m.carrier = o.kind.build(config)
 	return m
 }
 
@@ -55,6 +62,7 @@ func (m *member) run() {
 	defer m.pool.tasks.Done()
 	defer close(m.done)
 	m.terminateErr = m.link.Run(m.carrier)
+	m.pool.decide(func(now time.Time) { m.pool.scheduler.Ended(now, m.place, m.terminateErr != nil) })
 	if m.id != "" {
 		m.pool.settle(m.request.Identity, m.id, m.terminateErr)
 	}

@@ -36,6 +36,9 @@ type Request struct {
 	Caller   string
 	Identity *Identity
 	Target   string
+	// Container, as ecs:CLUSTER/TASK/NAME, starts the session by ECS's
+	// ExecuteCommand. Target is then its ecs:CLUSTER_TASK_RUNTIME.
+	Container string
 	// Document is a session document; empty means the account's default shell.
 	Document string
 	// Parameters are the document's.
@@ -90,6 +93,8 @@ func (r Request) Validate() error {
 		return Invalid(fmt.Sprintf("%.60q is not a document's name", r.Document))
 	case len(url.Values(r.Parameters).Encode()) > maxParameters:
 		return Invalid("the document's parameters are over the limit of 64 KiB")
+	case r.Container != "" && (r.Document != "" || len(r.Parameters) > 0):
+		return Invalid("a container's session takes no document")
 	case r.ConnectTimeout < 0 || r.Wait < 0 || r.Timeout < 0:
 		return Invalid("a time limit cannot be negative")
 	}

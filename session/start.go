@@ -49,7 +49,7 @@ func (p *Pool) start(ctx context.Context, request *Request, command Command) (*P
 func (p *Pool) runnerKind(asked Runner) kind {
 	machine := phases.Config{Runner: asked, ShellTimeout: p.config.ShellTimeout}
 	return kind{
-		name:  "runner " + string(asked),
+		name: "runner " + string(asked), command: runnerCommand,
 		build: func(config carrier.Config) carrier.Carrier { return runner.New(config, machine) },
 	}
 }

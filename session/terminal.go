@@ -10,7 +10,7 @@ import (
 )
 
 var plainKind = kind{
-	name: "plain", class: scheduler.Terminals,
+	name: "plain", class: scheduler.Terminals, command: shellCommand,
 	build: func(config carrier.Config) carrier.Carrier { return plain.New(config) },
 }
 

@@ -47,7 +47,7 @@ func completeTarget(cmd *cobra.Command, user, typed string) (offers []cobra.Comp
 	for name, value := range map[string]*string{"profile": &o.route.Profile, "region": &o.route.Region, "role-arn": &o.route.RoleARN, "addr": &o.addr} {
 		*value, _ = cmd.Flags().GetString(name)
 	}
-	c, err := o.connect()
+	c, err := o.dial()
 	if err != nil {
 		return nil, cobra.ShellCompDirectiveError
 	}

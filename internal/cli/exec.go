@@ -31,7 +31,7 @@ type execOptions struct {
 	dir, user         string
 	noStdin, terminal bool
 	sideTerminal      bool
-	dense             bool
+	dense, runCommand bool
 	likeSSH, sftp     bool
 	escape            byte
 	resultFD          int
@@ -69,6 +69,9 @@ func newExecCommand(run func(*execOptions) error) *cobra.Command {
 			if err := cmp.Or(o.fleet.validate(cmd, o.route.Target), o.job.validate(cmd)); err != nil {
 				return err
 			}
+			if err := o.prepareRunCommand(cmd); err != nil {
+				return err
+			}
 			if cmd.Flags().Changed("grace") {
 				o.grace = max(o.grace, time.Millisecond) // to the API, zero means the default
 			}
@@ -88,6 +91,7 @@ func newExecCommand(run func(*execOptions) error) *cobra.Command {
 	flags.BoolVar(&o.sideTerminal, "side-tty", false, "give the command a /dev/tty for sudo's requiretty, and keep its streams exact")
 	flags.BoolVar(&o.dense, "dense", false, "for much data: first test whether the session passes binary, which saves a quarter")
 	flags.IntVar(&o.resultFD, "result-fd", 0, "write the outcome as JSON to this `descriptor`")
+	o.addViaFlag(flags)
 	o.job.addFlags(flags)
 	o.fleet.addFlags(flags)
 	o.addRouteFlags(flags)
@@ -141,17 +145,17 @@ func openResultFD(fd int) (*os.File, error) {
 	return os.NewFile(uintptr(fd), "result"), nil
 }
 
-func (o *execOptions) command(ctx context.Context, c *client.Client, target string) *client.Cmd {
-	cmd := c.Shell(ctx, o.route, "")
+func (o *execOptions) command(ctx context.Context, c *client.Client, route client.Route) *client.Cmd {
+	cmd := c.Shell(ctx, route, "")
 	switch {
 	case o.job.attach:
-		cmd = c.AttachJob(ctx, o.route, o.job.name)
+		cmd = c.AttachJob(ctx, route, o.job.name)
 	case len(o.words) == 1 && o.script == nil:
 		cmd.Line = o.words[0]
 	default:
 		cmd.Args, cmd.Script = o.words, o.script
 	}
-	cmd.Route.Target = target
+	cmd.RunCommand = o.runCommand
 	cmd.Env = o.env
 	cmd.Dir = o.dir
 	cmd.User = o.user
@@ -179,7 +183,7 @@ func (o *execOptions) runOnNode(output *capturedOutput) (execResult, error) {
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
 
-	cmd := o.command(ctx, c, o.route.Target)
+	cmd := o.command(ctx, c, o.route)
 	if !o.noStdin {
 		cmd.Stdin = o.stdin()
 	}
@@ -238,6 +242,10 @@ func warnOfSession(w io.Writer, s *ssmdv1.Session) {
 }
 
 func describeSession(w io.Writer, s *ssmdv1.Session, waited time.Duration) {
+	if s.GetId() == "" {
+		say(w, "%s answered by Run Command after %v, as %s", s.GetTarget(), waited.Round(time.Millisecond), s.GetUser())
+		return
+	}
 	kind := "reused"
 	if !s.GetReused() {
 		var steps []string

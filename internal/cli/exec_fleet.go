@@ -23,15 +23,15 @@ func (o *execOptions) runOnFleet() (err error) {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
 		began := time.Now()
-		cmd := o.command(ctx, c, node.Target)
+		cmd := o.command(ctx, c, node.Route())
 		if stdin != nil {
 			cmd.Stdin = stdin.NewReader()
 		}
 		output := &capturedOutput{}
 		cmd.Stdout, cmd.Stderr = &output.stdout, &output.stderr
 		if !o.json {
-			stdout := screen.lines(os.Stdout, node.Label+": ")
-			stderr := screen.lines(os.Stderr, node.Label+": ")
+			stdout := screen.lines(os.Stdout, node.Shown()+": ")
+			stderr := screen.lines(os.Stderr, node.Shown()+": ")
 			defer stdout.flush()
 			defer stderr.flush()
 			cmd.Stdout, cmd.Stderr = stdout, stderr
@@ -41,7 +41,9 @@ func (o *execOptions) runOnFleet() (err error) {
 		if o.verbose && cmd.Session() != nil {
 			describeSession(screen.writer(os.Stderr), cmd.Session(), time.Since(began))
 		}
-		return output.printer(newExecResult(node.Label, cmd, began, err)), err
+		result := newExecResult(node.Label, cmd, began, err)
+		result.whereabouts = whereaboutsOf(node)
+		return output.printer(result), err
 	}
 	failed := func(node string, err error) jsonResult {
 		return new(capturedOutput).printer(newExecResult(node, nil, time.Now(), err))

@@ -79,7 +79,14 @@ func (o *execOptions) noteDetachment(err error) error {
 	add("", o.route.Target)
 	add("--tag", o.fleet.Tags...)
 	add("--targets", o.fleet.File)
+	add("--ecs", o.fleet.Service)
 	add("--user", o.user)
+	if o.runCommand && o.user == "" {
+		add("--user", "root")
+	}
+	add("--profiles", o.scope.Profiles...)
+	add("--regions", o.scope.Regions...)
+	add("--org-role", o.scope.OrgRole)
 	add("--profile", o.route.Profile)
 	add("--region", o.route.Region)
 	add("--role-arn", o.route.RoleARN)

@@ -1,9 +1,7 @@
 package cli
 
 import (
-	"cmp"
 	"errors"
-	"os"
 	"strconv"
 	"strings"
 	"time"
@@ -12,14 +10,17 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/ssmd/ssmd/client"
+	"github.com/ssmd/ssmd/internal/front/fleet"
 	ssmdv1 "github.com/ssmd/ssmd/proto/ssmd/v1"
 )
 
 // common holds the flags that most commands share.
 type common struct {
 	route         client.Route
+	scope         fleet.Scope
 	addr          string
 	json, verbose bool
+	neverAsk      bool
 }
 
 // addDaemonFlags is for commands that speak only to a daemon.
@@ -45,20 +46,8 @@ func (c *common) addRouteFlags(flags *pflag.FlagSet) {
 	flags.Var((*runnerFlag)(&c.route.Runner), "runner", "what serves the session on the node: auto, python or sh")
 	flags.Var((*durationFlag)(&c.route.ConnectTimeout), "connect-timeout", "give up if no session is ready in this time (default 60s)")
 	flags.Var((*durationFlag)(&c.route.Wait), "wait", "keep trying for this long if the node is not connected")
+	c.addScopeFlags(flags)
 	c.addIdentityFlags(flags)
-}
-
-func (c *common) address() string { return cmp.Or(c.addr, os.Getenv("SSMD_ADDR")) }
-
-func (c *common) connect() (*client.Client, error) {
-	options, err := client.OptionsFromEnv(c.addr)
-	if err == nil && options.Addr == "" {
-		options.Executable, err = os.Executable()
-	}
-	if err != nil {
-		return nil, err
-	}
-	return client.New(options)
 }
 
 // durationFlag also takes a bare number, as seconds.

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/ssmd/ssmd/client"
 	"github.com/ssmd/ssmd/internal/front/fleet"
+	"github.com/ssmd/ssmd/internal/nodeid"
 )
 
 // fleetOptions choose many nodes in place of TARGET.
@@ -27,22 +29,40 @@ func (f *fleetOptions) addFlags(flags *pflag.FlagSet) {
 	f.flags = flags
 	flags.StringArrayVar(&f.Tags, "tag", nil, "in place of TARGET, every node with this `Key=Value`; may be repeated")
 	flags.StringVar(&f.File, "targets", "", "in place of TARGET, the nodes in this `file`: one to a line, or as the AWS CLI lists ids")
+	flags.Func("ecs", "in place of TARGET, every task of `CLUSTER/SERVICE[/CONTAINER]`", f.setService)
+	flags.BoolVar(&f.Names, "names", false, "show nodes by their Name tags (default on a terminal)")
 	flags.IntVar(&f.concurrency, "concurrency", 64, "work on this many nodes at once")
 	flags.IntVar(&f.maxErrors, "max-errors", 0, "start on no more nodes once more than this many have failed (default no limit)")
 	flags.BoolVar(&f.dryRun, "dry-run", false, "only list the nodes")
 }
 
-func (f *fleetOptions) chosen() bool {
-	return f.flags != nil && (f.flags.Changed("tag") || f.flags.Changed("targets"))
+func (f *fleetOptions) setService(text string) error {
+	service, err := nodeid.ParseContainer(text)
+	if err != nil || service.Service+service.Task == "" {
+		return errors.New("expected CLUSTER/SERVICE[/CONTAINER]")
+	}
+	f.Service = service.String()
+	return nil
+}
+
+func (f *fleetOptions) chosen() bool { return f.choices() > 0 }
+
+func (f *fleetOptions) choices() (n int) {
+	for _, name := range []string{"tag", "targets", "ecs"} {
+		if f.flags != nil && f.flags.Changed(name) {
+			n++
+		}
+	}
+	return n
 }
 
 func (f *fleetOptions) validate(cmd *cobra.Command, target string) error {
 	var err error
 	switch changed := f.flags.Changed; {
-	case !f.chosen() && (changed("concurrency") || changed("max-errors") || changed("dry-run")):
-		err = errors.New("--concurrency, --max-errors and --dry-run need --tag or --targets")
-	case f.chosen() && target != "", changed("tag") && changed("targets"):
-		err = errors.New("give only one of TARGET, --tag and --targets")
+	case !f.chosen() && (changed("concurrency") || changed("max-errors") || changed("dry-run") || changed("names")):
+		err = errors.New("--names, --concurrency, --max-errors and --dry-run need --tag or --targets, or --ecs")
+	case f.chosen() && target != "", f.choices() > 1:
+		err = errors.New("give only one of TARGET, --tag, --targets and --ecs")
 	case f.chosen() && (changed("tty") || changed("result-fd")):
 		err = errors.New("-t and --result-fd are for one node")
 	case f.concurrency < 1 || f.maxErrors < 0:
@@ -68,7 +88,7 @@ type fleetTask struct {
 
 // run does a task on every chosen node. The status is that of the worst failure.
 func (f *fleetOptions) run(o *common, task fleetTask) error {
-	c, err := o.connect()
+	c, scope, err := o.connectWide()
 	if err != nil {
 		return err
 	}
@@ -78,7 +98,10 @@ func (f *fleetOptions) run(o *common, task fleetTask) error {
 		interrupted.Store(true)
 		return task.interrupt != nil && task.interrupt()
 	})
-	nodes, err := f.Members(ctx, c, o.route, task.method)
+	if !f.flags.Changed("names") {
+		f.Names = isTerminal(os.Stdout) && !o.json
+	}
+	nodes, err := f.Members(ctx, c, scope, o.route, task.method)
 	if err != nil {
 		return err
 	}
@@ -101,7 +124,7 @@ func (f *fleetOptions) run(o *common, task fleetTask) error {
 			if o.json {
 				screen.printWith(os.Stdout, result)
 			}
-			tally.add(node.Label, err)
+			tally.add(node.Shown(), err)
 		},
 		Stop: func() bool {
 			return interrupted.Load() || f.flags.Changed("max-errors") && tally.failures > f.maxErrors
@@ -109,7 +132,7 @@ func (f *fleetOptions) run(o *common, task fleetTask) error {
 		OnRunning: tally.show,
 	}.Run(ctx, nodes)
 	for _, node := range skipped {
-		tally.skipped = append(tally.skipped, node.Label)
+		tally.skipped = append(tally.skipped, node.Shown())
 		if o.json {
 			screen.printWith(os.Stdout, asJSON(map[string]any{"target": node.Label, "skipped": true}))
 		}
@@ -126,13 +149,17 @@ func (f *fleetOptions) run(o *common, task fleetTask) error {
 	return errors.Join(screen.err, tally.summarise(cause))
 }
 
-func listMembers(screen *console, nodes []fleet.Member, json bool) error {
+func listMembers(screen *console, nodes []fleet.Member, json bool) (err error) {
 	for _, node := range nodes {
-		if json {
-			screen.printWith(os.Stdout, asJSON(map[string]string{"target": node.Label}))
-		} else {
-			screen.print(os.Stdout, []byte(node.Label+"\n"))
+		switch {
+		case node.Target == "": // a place whose nodes are unknown
+			report(os.Stderr, node.Err)
+			err = exitStatus(statusOf(node.Err))
+		case json:
+			screen.printWith(os.Stdout, asJSON(jobAnswer{Target: node.Label, whereabouts: whereaboutsOf(node)}))
+		default:
+			screen.print(os.Stdout, []byte(node.Shown()+"\n"))
 		}
 	}
-	return screen.err
+	return cmp.Or(screen.err, err)
 }

@@ -104,19 +104,19 @@ func (j *jobRow) cells() []string {
 
 // jobAnswer is one node's, for --json.
 type jobAnswer struct {
-	Target string        `json:"target"`
-	Jobs   []*jobRow     `json:"jobs,omitzero"`
-	Job    *jobRow       `json:"job,omitempty"`
-	Error  *client.Error `json:"error,omitempty"`
+	Target string `json:"target"`
+	whereabouts
+	shown string
+	Jobs  []*jobRow     `json:"jobs,omitzero"`
+	Job   *jobRow       `json:"job,omitempty"`
+	Error *client.Error `json:"error,omitempty"`
 }
 
 // askNodes calls one node, or each of a fleet.
 func (o *execOptions) askNodes(method string, ask func(context.Context, *client.Client, client.Route, *jobAnswer) error) error {
 	work := func(ctx context.Context, c *client.Client, node fleet.Member, _ *console) (jsonResult, error) {
-		route := o.route
-		route.Target = node.Target
-		answer := &jobAnswer{Target: node.Label}
-		err := ask(ctx, c, route, answer)
+		answer := &jobAnswer{Target: node.Label, whereabouts: whereaboutsOf(node), shown: node.Shown()}
+		err := ask(ctx, c, node.Route(), answer)
 		answer.Error = asFailure(err)
 		return asJSON(answer), err
 	}
@@ -129,7 +129,7 @@ func (o *execOptions) askNodes(method string, ask func(context.Context, *client.
 		return err
 	}
 	defer c.Close()
-	printResult, err := work(interruptible(nil), c, fleet.Member{Label: o.route.Target, Target: o.route.Target}, nil)
+	printResult, err := work(interruptible(nil), c, fleet.One(o.route), nil)
 	if o.json {
 		return cmp.Or(err, printResult(os.Stdout))
 	}
@@ -156,11 +156,11 @@ func (o *execOptions) listJobs() error {
 	if o.json || len(answers) == 0 {
 		return err
 	}
-	slices.SortFunc(answers, func(a, b *jobAnswer) int { return strings.Compare(a.Target, b.Target) })
+	slices.SortFunc(answers, func(a, b *jobAnswer) int { return strings.Compare(a.shown, b.shown) })
 	rows := [][]string{{"NODE", "NAME", "STATE", "STATUS", "STARTED", "TOOK", "COMMAND"}}
 	for _, answer := range answers {
 		for _, job := range answer.Jobs {
-			rows = append(rows, append([]string{answer.Target}, job.cells()...))
+			rows = append(rows, append([]string{answer.shown}, job.cells()...))
 		}
 	}
 	return cmp.Or(err, printTable(rows))

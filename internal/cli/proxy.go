@@ -84,7 +84,7 @@ func (o *proxyOptions) run() error {
 	if err != nil {
 		return err
 	}
-	server := &sshd.Server{Route: o.route, Explain: report, Log: os.Stderr}
+	server := &sshd.Server{Explain: report, Log: os.Stderr}
 	if server.HostKey, err = sshd.LoadHostKey(keyPath); err != nil {
 		return err
 	}
@@ -92,6 +92,7 @@ func (o *proxyOptions) run() error {
 		return err
 	}
 	defer server.Client.Close()
+	server.Route = o.route
 	if o.listen != "" {
 		return o.serveOnPort(server)
 	}

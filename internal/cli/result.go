@@ -9,6 +9,7 @@ import (
 
 	"github.com/ssmd/ssmd/client"
 	"github.com/ssmd/ssmd/internal/fault"
+	"github.com/ssmd/ssmd/internal/front/fleet"
 )
 
 // jsonResult prints one line of JSON, once.
@@ -24,10 +25,22 @@ func printJSON(w io.Writer, value any) error {
 	return encoder.Encode(value)
 }
 
+// whereabouts are known of a fleet's node that has been looked up.
+type whereabouts struct {
+	Name    string `json:"name,omitempty"`
+	Account string `json:"account,omitempty"`
+	Region  string `json:"region,omitempty"`
+}
+
+func whereaboutsOf(node fleet.Member) whereabouts {
+	return whereabouts{node.Listed.GetNameTag(), node.Listed.GetAccount(), node.Listed.GetRegion()}
+}
+
 // execResult is what --json and --result-fd print. It has a status or an error, never
 // both, and for a detached job neither.
 type execResult struct {
-	Target  string        `json:"target"`
+	Target string `json:"target"`
+	whereabouts
 	Status  *int64        `json:"status,omitempty"`
 	Signal  int           `json:"signal,omitempty"`
 	Error   *client.Error `json:"error,omitempty"`

@@ -32,8 +32,9 @@ func sandboxCommand() *cobra.Command {
 		Use:   "sandbox [flags] [-- COMMAND...]",
 		Short: "Run a local stand-in for AWS and its nodes",
 		Long: "Run a stand-in for SSM, KMS, STS and the gateway on loopback, with the nodes demo,\n" +
-			"demo-kms, demo-old, demo-sh, demo-freeze and, if pwsh is installed, demo-win. It needs\n" +
-			"no AWS account and cannot reach one.\n\n" +
+			"demo-kms, demo-old, demo-sh, demo-freeze and, if pwsh is installed, demo-win. It also has\n" +
+			"the service ecs:demo/web, and a second account and region. It needs no AWS account and\n" +
+			"cannot reach one.\n\n" +
 			"The nodes are THIS MACHINE: their commands run as you, on your files.\n\n" +
 			"COMMAND runs with the AWS variables set and this ssmd on PATH. With no command, the\n" +
 			"sandbox prints the variables to export and stays up.",
@@ -145,7 +146,7 @@ func (o *sandboxOptions) run(command []string) (err error) {
 
 	bin := filepath.Join(filepath.Dir(box.CAFile()), "bin")
 	err = errors.Join(os.Mkdir(bin, 0o755), os.Symlink(executable, filepath.Join(bin, "ssmd")), os.Symlink(executable, filepath.Join(bin, "ssmd-ssh")))
-	if err != nil {
+	if err = errors.Join(err, box.WriteDemoProfiles()); err != nil {
 		return err
 	}
 	if len(command) == 0 {

@@ -22,12 +22,12 @@ func execForShim(ctx context.Context, args []string, stdin []byte, answer *shim.
 	var target string
 	command := newExecCommand(func(o *execOptions) error {
 		target = o.route.Target
-		c, err := o.connect() // anew, so that a daemon that has gone is started as by any other command
+		c, err := o.dial() // anew, so that a daemon that has gone is started as by any other command
 		if err != nil {
 			return err
 		}
 		defer c.Close()
-		cmd := o.command(ctx, c, target)
+		cmd := o.command(ctx, c, o.route)
 		cmd.Stdout, cmd.Stderr = &answer.Stdout, &answer.Stderr
 		if !o.noStdin {
 			cmd.Stdin = bytes.NewReader(stdin)

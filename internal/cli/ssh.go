@@ -6,14 +6,15 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/ssmd/ssmd/client"
-	"github.com/ssmd/ssmd/internal/nodeid"
 	"github.com/ssmd/ssmd/internal/version"
+	ssmdv1 "github.com/ssmd/ssmd/proto/ssmd/v1"
 )
 
 func sshCommand() *cobra.Command {
@@ -50,6 +51,7 @@ func (o *execOptions) runSSH(line sshLine) error {
 	o.env = line.env
 	o.words = []string{cmp.Or(strings.Join(line.command, " "), line.option("remotecommand"))}
 	o.noStdin = line.option("stdinnull") != ""
+	o.neverAsk = line.option("batchmode") != ""
 	if timeout := line.option("connecttimeout"); timeout != "" && o.route.ConnectTimeout == 0 {
 		if err := (*durationFlag)(&o.route.ConnectTimeout).Set(timeout); err != nil {
 			return fmt.Errorf("ConnectTimeout: %w", err)
@@ -123,9 +125,14 @@ func (o *execOptions) control(command string) error {
 			return err
 		}
 		list, err := c.Sessions(ctx)
-		for _, s := range list.GetSessions() {
-			found = found || s.GetTarget() == o.route.Target || nodeid.IsName(o.route.Target)
+		isOpen := func(id string) bool {
+			return slices.ContainsFunc(list.GetSessions(), func(s *ssmdv1.Session) bool { return s.GetTarget() == id })
 		}
+		if len(list.GetSessions()) > 0 && !isOpen(o.route.Target) {
+			id, _ := c.Resolve(ctx, o.route, "Exec") // what cannot be found has no session
+			found = found || isOpen(id)
+		}
+		found = found || isOpen(o.route.Target)
 		return err
 	})
 	if err == nil && command == "check" && !found {

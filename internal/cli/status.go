@@ -26,7 +26,7 @@ const (
 // eachDaemon calls do for the shared daemon, or else for each of the user's own. It starts none.
 func (c common) eachDaemon(env []string, do func(context.Context, *client.Client) error) error {
 	visit := func(c common) error {
-		daemon, err := c.connect()
+		daemon, err := c.dial()
 		if err != nil {
 			return err
 		}

@@ -3,12 +3,16 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/ssmd/ssmd/client"
+	"github.com/ssmd/ssmd/internal/front/fleet"
+	"github.com/ssmd/ssmd/internal/nodeid"
 	ssmdv1 "github.com/ssmd/ssmd/proto/ssmd/v1"
 )
 
@@ -23,38 +27,94 @@ func onlineTargets(ctx context.Context, c *client.Client, route client.Route) ([
 	return targets, err
 }
 
+type targetsOptions struct {
+	common
+	query client.TargetQuery
+	ecs   bool
+}
+
 func targetsCommand() *cobra.Command {
-	var o common
-	var query client.TargetQuery
+	var o targetsOptions
 	cmd := &cobra.Command{
-		Use: "targets", Short: "List the managed nodes", Args: arguments(0, 0),
-		RunE: func(*cobra.Command, []string) error {
-			c, err := o.connect()
-			if err != nil {
+		Use: "targets [flags] [--ecs [CLUSTER[/SERVICE]]]", Short: "List the managed nodes, or the containers", Args: arguments(0, 1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if o.ecs {
+				o.query.Containers = nodeid.ContainerPrefix + strings.TrimPrefix(strings.Join(args, ""), nodeid.ContainerPrefix)
+			} else if err := arguments(0, 0)(cmd, args); err != nil {
 				return err
 			}
-			defer c.Close()
-			ctx := interruptible(nil)
-			targets, err := c.Targets(ctx, o.route, query)
-			if err != nil {
-				return err
+			if o.ecs && len(o.query.Tags) > 0 {
+				return usageError(cmd, errors.New("give only one of --tag and --ecs"))
 			}
-			slices.SortFunc(targets, byName)
-			rows := [][]string{{"ID", "NAME", "PLATFORM", "AGENT", "STATUS"}}
-			objects := []map[string]string{}
-			for _, t := range targets {
-				rows = append(rows, []string{t.GetId(), t.GetName(), t.GetPlatform(), t.GetAgentVersion(), t.GetStatus()})
-				objects = append(objects, map[string]string{
-					"id": t.GetId(), "name": t.GetName(), "platform": t.GetPlatform(), "agent_version": t.GetAgentVersion(), "status": t.GetStatus(),
-				})
-			}
-			if o.json {
-				return printJSON(os.Stdout, map[string]any{"targets": objects})
-			}
-			return printTable(rows)
+			return o.run()
 		},
 	}
-	cmd.Flags().StringArrayVar(&query.Tags, "tag", nil, "only nodes with this `Key=Value`; may be repeated")
+	cmd.Flags().StringArrayVar(&o.query.Tags, "tag", nil, "only nodes with this `Key=Value`; may be repeated")
+	cmd.Flags().BoolVar(&o.ecs, "ecs", false, "list the containers of ECS tasks instead")
+	o.addScopeFlags(cmd.Flags())
 	o.addIdentityFlags(cmd.Flags())
 	return cmd
+}
+
+func (o *targetsOptions) run() error {
+	c, scope, err := o.connectWide()
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	ctx := interruptible(nil)
+	places, err := scope.Places(ctx, c, o.route)
+	if err != nil {
+		return err
+	}
+	o.query.WithAccount = scope.Wide() || o.json
+	nodes := fleet.List(ctx, c, places, o.query)
+	if len(places) == 1 && places[0].Err != nil {
+		return places[0].Err
+	}
+	slices.SortFunc(nodes, func(a, b fleet.Node) int { return byName(a.Target, b.Target) })
+	unlisted := fleet.Unlisted(places)
+	if o.json {
+		err = printTargetsJSON(nodes, unlisted)
+	} else {
+		err = o.printTable(nodes)
+	}
+	for _, failure := range unlisted {
+		report(os.Stderr, failure)
+		err = cmp.Or[error](err, exitStatus(statusOf(failure)))
+	}
+	return err
+}
+
+func printTargetsJSON(nodes []fleet.Node, unlisted []*client.Error) error {
+	objects := []map[string]string{}
+	for _, t := range nodes {
+		objects = append(objects, map[string]string{
+			"id": t.GetId(), "name": t.GetName(), "platform": t.GetPlatform(), "agent_version": t.GetAgentVersion(), "status": t.GetStatus(),
+			"account": t.GetAccount(), "region": t.GetRegion(),
+		})
+	}
+	return printJSON(os.Stdout, struct {
+		Targets []map[string]string `json:"targets"`
+		Errors  []*client.Error     `json:"errors,omitempty"`
+	}{objects, unlisted})
+}
+
+func (o *targetsOptions) printTable(nodes []fleet.Node) error {
+	rows := [][]string{{"ID", "NAME", "PLATFORM", "AGENT", "STATUS", "ACCOUNT", "REGION"}}
+	if o.ecs {
+		rows[0][1], rows[0][2] = "SERVICE", "IMAGE"
+	}
+	for _, t := range nodes {
+		rows = append(rows, []string{t.GetId(), t.GetName(), t.GetPlatform(), t.GetAgentVersion(), t.GetStatus(), t.GetAccount(), t.GetRegion()})
+	}
+	for i := range rows {
+		if !o.scope.Wide() {
+			rows[i] = rows[i][:5]
+		}
+		if o.ecs { // it tells no agent's version
+			rows[i] = slices.Delete(rows[i], 3, 4)
+		}
+	}
+	return printTable(rows)
 }

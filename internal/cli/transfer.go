@@ -90,7 +90,7 @@ func (o *transferOptions) parse(cmd *cobra.Command, args []string) (sources []st
 // isTarget tells a TARGET that was given beside a fleet from a first source.
 func (o *transferOptions) isTarget(cmd *cobra.Command, word string) bool {
 	_, absent := os.Lstat(word)
-	return cmd.Name() == "put" && absent != nil && !strings.Contains(word, "/") || nodeid.IsName(word) || nodeid.IsID(word)
+	return cmd.Name() == "put" && absent != nil && !strings.Contains(word, "/") || nodeid.IsName(word) || nodeid.IsID(word) || nodeid.IsContainer(word)
 }
 
 // copies yields the result for each source.

@@ -29,17 +29,16 @@ type fleetCopies struct {
 func (o *transferOptions) runOnFleet(method string, start copier) error {
 	all := &fleetCopies{began: time.Now()}
 	work := func(ctx context.Context, c *client.Client, node fleet.Member, screen *console) (jsonResult, error) {
-		route, options := o.route, o.TransferOptions
-		route.Target = node.Target
+		route, options := node.Route(), o.TransferOptions
 		var counted int64 // of the copy that is under way
 		options.OnProgress = func(done, _ int64) { all.bytes.Add(done - counted); counted = done }
-		options.OnWarning = func(text string) { say(screen.writer(os.Stderr), "%s: %s", node.Label, text) }
+		options.OnWarning = func(text string) { say(screen.writer(os.Stderr), "%s: %s", node.Shown(), text) }
 		var summaries []transferSummary
 		var last error
 		began := time.Now()
 		for result, err := range start(ctx, c, route, options) {
 			if err != nil && last != nil { // the tally reports the last
-				asFailure(last).Target = node.Label
+				asFailure(last).Target = node.Shown()
 				report(screen.writer(os.Stderr), last)
 			}
 			last = cmp.Or(err, last)
@@ -47,8 +46,10 @@ func (o *transferOptions) runOnFleet(method string, start copier) error {
 				options.OnProgress(result.GetDigest().GetSize(), 0)
 			}
 			all.add(result)
-			summaries = append(summaries, newTransferSummary(node.Label, result, began, err))
-			o.tell(screen, node.Label+": ", summaries[len(summaries)-1], false)
+			summary := newTransferSummary(node.Label, result, began, err)
+			summary.whereabouts = whereaboutsOf(node)
+			summaries = append(summaries, summary)
+			o.tell(screen, node.Shown()+": ", summary, false)
 			began, counted = time.Now(), 0
 		}
 		return asJSONLines(summaries), last

@@ -15,7 +15,8 @@ import (
 
 // transferSummary is what --json prints.
 type transferSummary struct {
-	Target  string        `json:"target"`
+	Target string `json:"target"`
+	whereabouts
 	Seconds float64       `json:"seconds"`
 	Error   *client.Error `json:"error,omitempty"`
 	*transferred

@@ -10,6 +10,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"time"
 
@@ -24,6 +25,7 @@ import (
 	"github.com/ssmd/ssmd/internal/daemon/identity"
 	"github.com/ssmd/ssmd/internal/daemon/impatient"
 	"github.com/ssmd/ssmd/internal/daemon/journal"
+	"github.com/ssmd/ssmd/internal/nodeid"
 	"github.com/ssmd/ssmd/internal/personal"
 	"github.com/ssmd/ssmd/internal/version"
 	"github.com/ssmd/ssmd/session"
@@ -89,13 +91,17 @@ func Run(ctx context.Context, c config.Config, options Options) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	sweeper := &sweeper{journal: sessions, pool: pool, resolver: identity.NewResolver(log, options.Personal), log: log}
-	server := api.NewServer(api.Config{
+	serving := api.Config{
 		Pool: pool, Resolve: sweeper.resolve, Callers: callers, TLS: c.TLS, Audit: record, Log: log, OnResult: metrics.onResult,
 		OnShutdown: func() {
 			stop()
 			doors.handOver()
 		},
-	})
+	}
+	if options.Personal {
+		serving.Borrow = sweeper.resolver.Borrow
+	}
+	server := api.NewServer(serving)
 	var tasks sync.WaitGroup
 	for _, listener := range doors.grpc {
 		log.Info("listening", zap.Stringer("address", listener.Addr()), zap.String("version", version.String()))
@@ -118,7 +124,11 @@ func Run(ctx context.Context, c config.Config, options Options) error {
 	}()
 
 	reloader := &reloader{started: c, callerCount: len(c.Callers), load: options.Load, callers: callers, pool: pool, doors: doors, log: log}
-	awaitStop(ctx, server, options, reloader)
+	// An idle exit would cost another prompt, or another session that is billed.
+	worthKeeping := func() bool {
+		return sweeper.resolver.HoldsLoans() || slices.ContainsFunc(pool.Sessions(), func(s session.Info) bool { return nodeid.IsHybrid(s.Target) })
+	}
+	awaitStop(ctx, server, options, reloader, worthKeeping)
 	stop()
 	log.Info("draining")
 	drain(c, options.Hurry, server, doors)
@@ -135,15 +145,16 @@ func Run(ctx context.Context, c config.Config, options Options) error {
 	return nil
 }
 
-func awaitStop(ctx context.Context, server *api.Server, options Options, reloader *reloader) {
+func awaitStop(ctx context.Context, server *api.Server, options Options, reloader *reloader, worthKeeping func() bool) {
 	idleExit := options.IdleExit
-	for idleExit == 0 || server.Idle() < idleExit {
+	for idleExit == 0 || server.Idle() < idleExit || worthKeeping() {
+		left := cmp.Or(idleExit-min(server.Idle(), idleExit), idleExit, time.Hour)
 		select {
 		case <-ctx.Done():
 			return
 		case <-options.Reload:
 			reloader.reload(ctx)
-		case <-time.After(cmp.Or(idleExit, time.Hour) - min(server.Idle(), idleExit)):
+		case <-time.After(left):
 		}
 	}
 }

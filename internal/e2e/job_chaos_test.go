@@ -79,7 +79,7 @@ func TestChaosOfJobs(t *testing.T) {
 
 func (c *jobChaos) startDaemon(name string) {
 	_ = os.Remove(c.Home + "/" + name + ".log")
-	c.daemons[name] = c.serve(name, "state_dir: state-"+name+"\npool: {quota_share: 100}\n")
+	c.daemons[name] = c.serve(name, anyCaller+"state_dir: state-"+name+"\npool: {quota_share: 100}\n")
 }
 
 func (c *jobChaos) count(kind string, happened bool) {

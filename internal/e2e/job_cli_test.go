@@ -86,7 +86,7 @@ func TestJobCallersRideOutADaemonsDeath(t *testing.T) {
 	m := newTeam(t, testbed.On(sandbox.Node{Tags: map[string]string{"Name": "db"}}))
 	m.Env = append(m.Env, "SSMD_ADDR=unix://"+m.Home+"/daemon.yaml.sock", "PYTHONPATH="+testbed.Root(t)+"/proto", "PYTHONDONTWRITEBYTECODE=1")
 	python := grpcio + " " + testbed.Root(t) + "/examples/run_job.py "
-	d := m.serve("daemon", "")
+	d := m.serve("daemon", anyCaller)
 	for name, start := range map[string]string{"go": "ssmd exec name:db --job go", "python": python + "name:db python"} {
 		dir := testbed.Dir(t)
 		done := make(chan testbed.Result)
@@ -98,7 +98,7 @@ func TestJobCallersRideOutADaemonsDeath(t *testing.T) {
 			must(t, d.process.Process.Signal(signal))
 			_ = d.process.Wait()
 			must(t, os.Remove(d.log))
-			d = m.serve("daemon", "")
+			d = m.serve("daemon", anyCaller)
 		}
 		touch(t, dir+"/go")
 		got := <-done

@@ -80,6 +80,9 @@ func newTeam(t *testing.T, o testbed.Options) *team {
 
 func hashed(token string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(token))) }
 
+// anyCaller lets a daemon listen on TCP, where only its owner will call.
+const anyCaller = "callers: [{name: unused, certificate: unused, allow: [{methods: [Run], nodes: ['*']}]}]\n"
+
 type sharedDaemon struct {
 	process        *exec.Cmd
 	addr, http     string

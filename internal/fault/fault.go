@@ -62,6 +62,19 @@ func StdinTooLarge() *Error {
 	return &Error{Reason: CommandTooLarge, Cause: "the job's stdin is over the limit of 64 MiB", Hint: "put it on the node first"}
 }
 
+// MaxRunCommandStdin is what fits in one SendCommand, beside a short command.
+const MaxRunCommandStdin = 48 << 10
+
+// RunCommandTooLarge is the Error for more.
+func RunCommandTooLarge() *Error {
+	return &Error{Reason: CommandTooLarge, Cause: "Run Command takes about 48 KiB of command and stdin together", Hint: "put the data on the nodes first"}
+}
+
+// RunCommandTakesNoEnv refuses variables, which are how secrets are passed.
+func RunCommandTakesNoEnv() *Error {
+	return Invalid("Run Command takes no --env: AWS keeps the command and its stdin, so it can carry no secret")
+}
+
 // Invalid returns the Error for a request that makes no sense.
 func Invalid(cause string) *Error { return &Error{Reason: InvalidArgument, Cause: cause} }
 

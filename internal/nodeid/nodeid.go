@@ -52,6 +52,15 @@ func IsName(target string) bool {
 	return strings.HasPrefix(id, NamePrefix)
 }
 
+// IsHybrid reports whether an id is that of a node outside EC2, for each of whose sessions AWS charges.
+func IsHybrid(id string) bool { return strings.HasPrefix(id, "mi-") }
+
+// MayBeName reports whether a target is a name, or a bare word, which is tried as one first.
+func MayBeName(target string) bool {
+	id, _ := Parse(target)
+	return id != "" && !Resembles(id)
+}
+
 // Resembles reports whether a word starts as AWS's ids do.
 func Resembles(word string) bool {
 	prefix, _, _ := strings.Cut(strings.ToLower(strings.Replace(word, ":", "-", 1)), "-")

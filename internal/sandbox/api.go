@@ -7,6 +7,7 @@ import (
 	"io"
 	"maps"
 	"net/http"
+	"path"
 	"strings"
 
 	"github.com/fxamacker/cbor/v2"
@@ -37,18 +38,37 @@ type request struct {
 	ResourceARNList              []string
 	ResourcesPerPage             int
 
+	Cluster, ServiceName, Task, TaskDefinition, Container, Command string
+	Tasks                                                          []string
+	Interactive                                                    bool
+
+	InstanceIDs    []string `json:"InstanceIds"`
+	InstanceID     string   `json:"InstanceId"`
+	CommandID      string   `json:"CommandId"`
+	Comment        string
+	TimeoutSeconds int
+	Details        bool
+
 	KeyID             string `json:"KeyId"`
 	NumberOfBytes     int
 	EncryptionContext map[string]string
 	CiphertextBlob    []byte
 }
 
+func (in request) subject() string {
+	if in.Task != "" {
+		return path.Base(in.Cluster) + "/" + path.Base(in.Task)
+	}
+	return cmp.Or(in.Target, in.SessionID, in.KeyID, in.DocumentName)
+}
+
 // Call is one API call that reached the sandbox.
 type Call struct {
 	Action string
 	// Principal is the name of the user or role that signed it.
-	Principal string
-	// Subject is the target, the session, the key or the role.
+	Principal       string
+	Account, Region string
+	// Subject is the target, the task, the session, the key, the document or the role.
 	Subject string
 	// Error is the code of the answer, or empty.
 	Error string
@@ -89,6 +109,11 @@ var (
 	cborFormat = wireFormat{http.Header{"Content-Type": {"application/cbor"}, "Smithy-Protocol": {"rpc-v2-cbor"}}, cbor.Marshal, cbor.Unmarshal}
 )
 
+var services = map[string]string{
+	"AmazonSSM": "ssm", "TrentService": "kms", "ResourceGroupsTaggingAPI_20170126": "tagging",
+	"AmazonEC2ContainerServiceV20141113": "ecs", "AWSOrganizationsV20161128": "organizations",
+}
+
 func (s *Sandbox) serveAPI(w http.ResponseWriter, r *http.Request) {
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, 1<<20))
 	if err != nil {
@@ -105,7 +130,7 @@ func (s *Sandbox) serveAPI(w http.ResponseWriter, r *http.Request) {
 		s.serveSTS(w, r, body)
 		return
 	}
-	service := map[string]string{"AmazonSSM": "ssm", "TrentService": "kms", "ResourceGroupsTaggingAPI_20170126": "tagging"}[prefix]
+	service := services[prefix]
 	var (
 		in      request
 		out     object
@@ -119,7 +144,7 @@ func (s *Sandbox) serveAPI(w http.ResponseWriter, r *http.Request) {
 	case failure == nil && handle == nil:
 		out, failure = answerAgentChore(r, in.who, action)
 	default:
-		failure = s.admit(service, Call{Action: action, Subject: cmp.Or(in.Target, in.SessionID, in.KeyID)}, in.who, failure,
+		failure = s.admit(service, Call{Action: action, Subject: in.subject(), Region: in.region}, in.who, failure,
 			func() (failure *apiError) {
 				out, failure = handle(in)
 				return failure
@@ -144,6 +169,16 @@ func (s *Sandbox) handler(action string) func(request) (object, *apiError) {
 		"ResumeSession":               s.resumeSession,
 		"TerminateSession":            s.terminateSession,
 		"DescribeInstanceInformation": s.describeInstances,
+		"SendCommand":                 s.sendCommand,
+		"CancelCommand":               s.cancelCommand,
+		"ListCommandInvocations":      s.listCommandInvocations,
+		"GetCommandInvocation":        s.getCommandInvocation,
+		"ListClusters":                s.listClusters,
+		"ListTasks":                   s.listTasks,
+		"DescribeTasks":               s.describeTasks,
+		"DescribeTaskDefinition":      s.describeTaskDefinition,
+		"ExecuteCommand":              s.executeCommand,
+		"ListAccounts":                s.listAccounts,
 		"GetResources":                s.resourceTags,
 		"GenerateDataKey":             s.generateDataKey,
 		"Decrypt":                     s.decryptCall,
@@ -153,15 +188,17 @@ func (s *Sandbox) handler(action string) func(request) (object, *apiError) {
 // admit applies refusals and quotas to a call, performs it, and records it.
 func (s *Sandbox) admit(service string, call Call, who *principal, failure *apiError, perform func() *apiError) *apiError {
 	if who != nil {
-		call.Principal = who.name
+		call.Principal, call.Account = who.name, who.account
 	}
 	if failure == nil {
 		switch code := s.refusal(call); {
 		case code == AccessDenied || s.forbids(who, service, call):
 			failure = denied(who, service+":"+call.Action, call.Subject)
+		case code == AnswerLost:
+			failure = cmp.Or(perform(), &apiError{InternalError, "The sandbox was told to lose this answer."})
 		case code != "":
 			failure = &apiError{code, "The sandbox was told to refuse this call."}
-		case s.quotas[call.Action] != nil && !s.quotas[call.Action].Allow():
+		case !s.withinQuota(place{call.Account, call.Region}, call.Action):
 			failure = &apiError{Throttled, "Rate exceeded"}
 		default:
 			failure = perform()

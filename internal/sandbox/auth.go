@@ -20,34 +20,41 @@ type Keys struct {
 }
 
 type principal struct {
-	name string // a user's or a role's
-	arn  string
+	name    string // a user's or a role's
+	account string
+	hasMFA  bool
+	arn     string
 	// userID is IAM's aws:userid, which is no part of a session's id.
 	userID string
 	keys   Keys
 }
 
 // NewUser issues long-lived keys.
-func (s *Sandbox) NewUser(name string) Keys {
-	return s.issue(name, "arn:aws:iam::"+Account+":user/"+name, uniqueID("AIDA", name), Keys{ID: "AKIA" + rand.Text()[:16]})
+func (s *Sandbox) NewUser(name string) Keys { return s.NewUserIn(Account, name) }
+
+// NewUserIn does so in another account.
+func (s *Sandbox) NewUserIn(account, name string) Keys {
+	return s.issue(principal{
+		name: name, account: account, arn: "arn:aws:iam::" + account + ":user/" + name,
+		userID: uniqueID("AIDA", name), keys: Keys{ID: "AKIA" + rand.Text()[:16]},
+	})
 }
 
 // AssumeRole issues temporary keys.
 func (s *Sandbox) AssumeRole(role, sessionName string) Keys {
-	return s.issue(role, "arn:aws:sts::"+Account+":assumed-role/"+role+"/"+sessionName, uniqueID("AROA", role)+":"+sessionName,
-		Keys{ID: "ASIA" + rand.Text()[:16], Token: rand.Text(), Expires: time.Now().Add(s.config.RoleLifetime)})
+	return s.issueTemporary(roleSession(Account, role, sessionName))
 }
 
 func uniqueID(prefix, name string) string {
 	return fmt.Sprintf("%s%.8X", prefix, sha256.Sum256([]byte(name)))
 }
 
-func (s *Sandbox) issue(name, arn, userID string, keys Keys) Keys {
-	keys.Secret = rand.Text()
+func (s *Sandbox) issue(who principal) Keys {
+	who.keys.Secret = rand.Text()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.principals[keys.ID] = &principal{name: name, arn: arn, userID: userID, keys: keys}
-	return keys
+	s.principals[who.keys.ID] = &who
+	return who.keys
 }
 
 var authorization = sync.OnceValue(func() *regexp.Regexp {

@@ -105,9 +105,9 @@ func resolveOnLoopback(host string) (string, error) {
 
 func dialLoopback(address string) (net.Conn, error) { return net.Dial("tcp", address) }
 
-func documentARN(name string) string {
+func documentARN(where place, name string) string {
 	if strings.HasPrefix(name, "AWS-") {
-		return "arn:aws:ssm:" + Region + "::document/" + name
+		where.account = ""
 	}
-	return "arn:aws:ssm:" + Region + ":" + Account + ":document/" + cmp.Or(name, ShellDocument)
+	return where.arn("ssm", "document/"+cmp.Or(name, ShellDocument))
 }

@@ -31,6 +31,8 @@ type Counts struct {
 	BytesIn, BytesOut int
 	// PeakSessions is the most that were open on one node at once.
 	PeakSessions int
+	// Wedged containers were sent one session too many. Reboots were asked for by Run Command's scripts.
+	Wedged, Reboots int
 }
 
 // Counts returns the totals so far.
@@ -91,6 +93,8 @@ const (
 	InternalError = "InternalServerError"
 	// Blocked is a 403 with no code, as from a proxy.
 	Blocked = "Blocked"
+	// AnswerLost performs the call, and then reports an internal error.
+	AnswerLost = "AnswerLost"
 )
 
 // Refusal makes calls fail.

@@ -78,7 +78,7 @@ func (s *socket) close() { _ = s.conn.Close() }
 
 func (s *Sandbox) serveDataChannel(w http.ResponseWriter, req *http.Request) {
 	r := s.relay(req.PathValue("session"))
-	who, _, failure := s.authenticate(req, nil, "ssmmessages")
+	who, region, failure := s.authenticate(req, nil, "ssmmessages")
 	switch {
 	case r == nil:
 		http.Error(w, "no such session", http.StatusNotFound)
@@ -89,7 +89,7 @@ func (s *Sandbox) serveDataChannel(w http.ResponseWriter, req *http.Request) {
 	case s.config.UnsignedDial && req.Header.Get("Authorization") == "":
 		who, failure = r.owner, nil
 	}
-	failure = s.admit("ssmmessages", Call{Action: "OpenDataChannel", Subject: r.id}, who, failure, func() *apiError {
+	failure = s.admit("ssmmessages", Call{Action: "OpenDataChannel", Subject: r.id, Region: region}, who, failure, func() *apiError {
 		if !s.mayTouch(who, r) {
 			return denied(who, "ssmmessages:OpenDataChannel", r.id)
 		}

@@ -50,7 +50,7 @@ func (s *Sandbox) SetPolicy(name, document string) error {
 
 // forbids reports whether a policy, if who has one, leaves out a call.
 func (s *Sandbox) forbids(who *principal, service string, call Call) bool {
-	if call.Action == "GetCallerIdentity" {
+	if call.Action == "GetCallerIdentity" || call.Action == "GetSessionToken" {
 		return false
 	}
 	action := strings.Replace(service, "tagging", "tag", 1) + ":" + call.Action
@@ -71,8 +71,12 @@ func (s *Sandbox) resourceOf(call Call) (arn string, tags map[string]string) {
 	switch owner, n := s.owners[call.Subject], s.nodes[call.Subject]; {
 	case call.Action == "StartSession" && n != nil:
 		return n.arn(), n.Tags
+	case call.Action == "SendCommand":
+		return documentARN(place{region: call.Region}, call.Subject), nil
+	case call.Action == "ExecuteCommand":
+		return place{call.Account, call.Region}.arn("ecs", "task/"+call.Subject), nil
 	case owner != nil:
-		return "arn:aws:ssm:" + Region + ":" + Account + ":session/" + call.Subject, map[string]string{"aws:ssmmessages:session-id": owner.userID}
+		return place{call.Account, call.Region}.arn("ssm", "session/"+call.Subject), map[string]string{"aws:ssmmessages:session-id": owner.userID}
 	}
 	return call.Subject, nil
 }

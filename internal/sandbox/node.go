@@ -27,6 +27,9 @@ const (
 type Node struct {
 	ID   string
 	Tags map[string]string
+	// Account and Region are the sandbox's own if empty.
+	Account, Region string
+	Container       *Container
 	// Version picks the simulated agent's faults; CurrentAgent if empty.
 	Version string
 	KMS     bool
@@ -60,27 +63,6 @@ type Node struct {
 	OpenTerminal func() (agent.Terminal, error)
 }
 
-// DemoNodes are the nodes that `ssmd sandbox` always has.
-func DemoNodes() []Node {
-	nodes := []Node{
-		{ID: "demo"},
-		{ID: "demo-kms", KMS: true},
-		{ID: "demo-old", KMS: true, Version: OldAgent},
-		{ID: "demo-sh", Without: []string{"python"}},
-		{ID: "demo-freeze", Version: FreezingAgent},
-	}
-	if _, err := exec.LookPath("pwsh"); err == nil {
-		nodes = append(nodes, Node{ID: "demo-win", Windows: true})
-	}
-	for i := range nodes {
-		nodes[i].Tags = map[string]string{"Name": nodes[i].ID, "Env": "demo"}
-	}
-	if last := nodes[len(nodes)-1]; last.Windows { // one command cannot suit both kinds
-		last.Tags["Env"] = "demo-windows"
-	}
-	return nodes
-}
-
 type node struct {
 	Node
 	sandbox *Sandbox
@@ -91,6 +73,11 @@ type node struct {
 	environ func() ([]string, error)
 	machine *machine
 	real    *realAgent
+
+	// Of a container.
+	stopped       atomic.Bool
+	workers       workers
+	metadataToken string
 
 	sessions int // under the sandbox's lock
 }
@@ -137,6 +124,9 @@ func (n *node) prepare() ([]string, error) {
 	if n.machine != nil {
 		home = "/home/" + sessionUser
 	}
+	if n.machine != nil && n.Container != nil {
+		home = "/root"
+	}
 	env := append([]string{"PATH=" + path, "HOME=" + home, "TERM=xterm-256color", "LANG=C.UTF-8", n.marker()}, n.Env...)
 	if n.machine == nil { // the user database has this machine's own home
 		env = append(env, "SSMD_JOBS_DIR="+filepath.Join(home, ".local/state/ssmd/jobs"))
@@ -181,8 +171,15 @@ func (n *node) openTerminal(command string) (agent.Terminal, error) {
 	if command != "" {
 		argv = append(argv, "-c", command)
 	}
+	if n.Container != nil {
+		if argv, err = containerArgv(cmp.Or(command, "sh"), env); err != nil {
+			return nil, err
+		}
+	}
 	shell := exec.Command("/usr/bin/env", argv...)
-	if n.machine != nil {
+	if n.machine != nil && n.Container != nil {
+		shell = n.machine.command(argv...)
+	} else if n.machine != nil {
 		shell = n.machine.commandAs(sessionUser, argv...)
 	}
 	shell.Env, shell.Dir = env, "/"
@@ -196,9 +193,13 @@ func (n *node) keyID() string {
 	return ""
 }
 
+// startSession returns nil if the session has ended before the agent took it.
 func (n *node) startSession(r *relay) agentEnd {
 	if n.real != nil {
 		return n.real.startSession(r)
+	}
+	if n.Container != nil && !n.awaitWorker(r) {
+		return nil
 	}
 	s := n.sandbox
 	firstRead := time.Second

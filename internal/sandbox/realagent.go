@@ -15,6 +15,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/ssmd/ssmd/internal/nodeid"
 	"github.com/ssmd/ssmd/protocol"
 )
 
@@ -30,6 +31,36 @@ type realAgent struct {
 	control   atomic.Pointer[socket]
 	connected chan struct{}
 	connect   sync.Once
+	jobs      sync.Map // of *invocation, by the agent's name for it
+}
+
+func (n *node) agentID() string {
+	if n.Container != nil || nodeid.IsID(n.ID) {
+		return n.ID
+	}
+	return agentIDPrefix + n.ID
+}
+
+// agentFiles are the agent's settings, by path.
+func (n *node) agentFiles() map[string]object {
+	s := n.sandbox
+	endpoint := object{"Endpoint": s.URL(), "Region": Region}
+	settings := object{
+		"Identity": object{
+			"ConsumptionOrder": []string{"CustomIdentity"},
+			"CustomIdentities": []object{{"InstanceID": n.agentID(), "Region": Region, "CredentialsProvider": "DEFAULT"}},
+		},
+		"Agent": object{"Region": Region}, "Mgs": endpoint, "Ssm": endpoint, "Mds": endpoint, "S3": endpoint,
+		"Kms": object{"Endpoint": s.URL(), "RequireKMSChallengeResponse": !s.config.UnsignedDial},
+	}
+	identity := object{"InstanceId": n.agentID(), "IdentityType": "CustomIdentity"}
+	if n.Container != nil {
+		settings["Identity"] = object{"ConsumptionOrder": []string{"ECS"}}
+		settings["Agent"] = object{"Region": Region, "ContainerMode": true}
+		settings["Mgs"] = object{"Endpoint": s.URL(), "Region": Region, "SessionWorkersLimit": containerWorkers}
+		identity["IdentityType"] = "ECS"
+	}
+	return map[string]object{"/etc/amazon/ssm/amazon-ssm-agent.json": settings, "/var/lib/amazon/ssm/runtimeconfig/identity_config.json": identity}
 }
 
 // Confined reports whether this process can reach nothing but loopback.
@@ -57,18 +88,7 @@ func (n *node) startRealAgent() error {
 		return err
 	}
 	s := n.sandbox
-	endpoint := object{"Endpoint": s.URL(), "Region": Region}
-	for path, content := range map[string]object{
-		"/etc/amazon/ssm/amazon-ssm-agent.json": {
-			"Identity": object{
-				"ConsumptionOrder": []string{"CustomIdentity"},
-				"CustomIdentities": []object{{"InstanceID": agentIDPrefix + n.ID, "Region": Region, "CredentialsProvider": "DEFAULT"}},
-			},
-			"Agent": object{"Region": Region}, "Mgs": endpoint, "Ssm": endpoint, "Mds": endpoint, "S3": endpoint,
-			"Kms": object{"Endpoint": s.URL(), "RequireKMSChallengeResponse": !s.config.UnsignedDial},
-		},
-		"/var/lib/amazon/ssm/runtimeconfig/identity_config.json": {"InstanceId": agentIDPrefix + n.ID, "IdentityType": "CustomIdentity"},
-	} {
+	for path, content := range n.agentFiles() {
 		text, _ := json.Marshal(content)
 		write := n.machine.command("/bin/sh", "-c", `mkdir -p "${0%/*}" && cat >"$0"`, path)
 		write.Stdin = bytes.NewReader(text)
@@ -89,6 +109,9 @@ func (n *node) startRealAgent() error {
 		"AWS_ACCESS_KEY_ID=" + keys.ID, "AWS_SECRET_ACCESS_KEY=" + keys.Secret,
 		"AWS_EC2_METADATA_DISABLED=true", "SSL_CERT_FILE=" + s.CAFile(),
 	}, env...)
+	if n.Container != nil {
+		a.process.Env = append(a.process.Env, n.containerEnviron()...)
+	}
 	s.mu.Lock()
 	err = a.process.Start()
 	if err == nil {
@@ -176,6 +199,9 @@ func (s *Sandbox) serveControlChannel(w http.ResponseWriter, r *http.Request) {
 		var task struct {
 			TaskID        string `json:"TaskId"`
 			Topic, Output string
+		}
+		if err == nil && f.Type == "agent_job_reply" {
+			a.onJobReply(f)
 		}
 		if err != nil || f.Type != "agent_task_complete" || json.Unmarshal(f.Payload, &task) != nil {
 			return

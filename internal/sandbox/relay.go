@@ -3,6 +3,7 @@ package sandbox
 import (
 	"context"
 	"crypto/rand"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -30,6 +31,7 @@ type relay struct {
 	ctx    context.Context
 	cancel context.CancelFunc
 	ending sync.Once
+	over   chan struct{} // closed at its end, which the client hears of later
 
 	toClient, toAgent *lane
 	messageRate       *messageRate
@@ -44,9 +46,11 @@ type relay struct {
 	remote atomic.Pointer[remoteSession]
 }
 
-func (s *Sandbox) newRelay(id string, n *node, owner *principal, document document) *relay {
+func (s *Sandbox) newRelay(prefix string, n *node, owner *principal, document document) *relay {
+	id := prefix + "-" + strings.ToLower(rand.Text())
 	r := &relay{sandbox: s, id: id, node: n, owner: owner, document: document, messageRate: newMessageRate(), dialed: make(chan struct{})}
 	r.ctx, r.cancel = context.WithCancel(s.ctx)
+	r.over = make(chan struct{})
 	r.toClient, r.toAgent = newLane(r.ctx, s.config.RoundTrip/2), newLane(r.ctx, s.config.RoundTrip/2)
 	r.idle = time.AfterFunc(s.config.IdleTimeout, func() {
 		s.count(&s.counts.Expired, 1)
@@ -92,7 +96,9 @@ func (r *relay) ticket() object {
 func (r *relay) run() {
 	agent := r.node.startSession(r)
 	var lanes sync.WaitGroup
-	lanes.Go(func() { r.toAgent.run(agent.Receive) })
+	if agent != nil {
+		lanes.Go(func() { r.toAgent.run(agent.Receive) })
+	}
 	lanes.Go(func() {
 		select { // the agent's first frames wait for the client
 		case <-r.dialed:
@@ -101,7 +107,9 @@ func (r *relay) run() {
 		}
 	})
 	<-r.ctx.Done()
-	agent.Terminate()
+	if agent != nil {
+		agent.Terminate()
+	}
 	if client := r.client.Load(); client != nil {
 		client.close()
 	}
@@ -191,6 +199,7 @@ func (r *relay) end(reason string) {
 		delete(s.sessions, r.id)
 		r.node.sessions--
 		s.mu.Unlock()
+		close(r.over)
 		r.idle.Stop()
 		if r.silent.Load() {
 			r.cancel()

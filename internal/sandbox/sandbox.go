@@ -1,4 +1,4 @@
-// Package sandbox is a loopback stand-in for SSM, KMS, STS and the Session
+// Package sandbox is a loopback stand-in for SSM, KMS, STS, ECS, Organizations and the Session
 // Manager gateway, with nodes that run a real shell on a real pty. It is as
 // awkward as the real thing, and can be made worse on request.
 package sandbox
@@ -39,6 +39,8 @@ const (
 // Config describes a sandbox. The zero value has no nodes and behaves like AWS.
 type Config struct {
 	Nodes []Node
+	// Members are the organization's accounts, besides those that have nodes.
+	Members []Member
 	// Documents are the names of more shell documents, which act as the default one.
 	Documents []string
 	// PortDocuments are more documents of type Port, by name.
@@ -81,12 +83,15 @@ type Sandbox struct {
 	order []*node
 	dice  dice
 
+	usedCodes sync.Map // of MFA
+	commands  sync.Map // of Run Command, by id
+
 	mu         sync.Mutex
 	principals map[string]*principal // by access key id
 	policies   map[string]*policy    // by a principal's name
 	owners     map[string]*principal // by session, ended ones included
 	sessions   map[string]*relay
-	quotas     map[string]*rate.Limiter
+	quotas     map[quotaKey]*rate.Limiter
 	refusals   []*Refusal
 	calls      []Call
 	counts     Counts
@@ -99,15 +104,10 @@ func Start(config Config) (*Sandbox, error) {
 	s := &Sandbox{
 		config: config, master: agent.NewAEAD([]byte(rand.Text() + rand.Text())[:32]),
 		nodes: map[string]*node{}, principals: map[string]*principal{}, sessions: map[string]*relay{},
-		quotas: map[string]*rate.Limiter{}, policies: map[string]*policy{}, owners: map[string]*principal{},
+		quotas: map[quotaKey]*rate.Limiter{}, policies: map[string]*policy{}, owners: map[string]*principal{},
 	}
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	s.dice.set(config.Faults, config.Seed)
-	if !config.NoQuotas {
-		for action, perSecond := range map[string]int{"StartSession": 3, "ResumeSession": 6, "TerminateSession": 6} {
-			s.quotas[action] = rate.NewLimiter(rate.Limit(perSecond), perSecond)
-		}
-	}
 	// Under nohup or "&" the nodes' shells would inherit ignored signals. Caught ones they do not.
 	for _, each := range []os.Signal{syscall.SIGHUP, syscall.SIGINT} {
 		if signal.Ignored(each) {
@@ -147,10 +147,14 @@ func (s *Sandbox) start() (err error) {
 	s.tasks.Go(func() { _ = s.server.Serve(tls.NewListener(listener, s.tls)) })
 
 	for i, spec := range s.config.Nodes {
+		if spec.Container != nil {
+			spec.ID = spec.Container.ID()
+		}
 		if s.nodes[spec.ID] != nil {
 			return fmt.Errorf("there are two nodes named %q", spec.ID)
 		}
 		n := &node{Node: spec, sandbox: s, dir: filepath.Join(s.dir, fmt.Sprint("node", i))}
+		n.workers.slots, n.metadataToken = make(chan struct{}, containerWorkers), rand.Text()
 		s.nodes[spec.ID], s.order = n, append(s.order, n)
 	}
 	for _, n := range s.order {
@@ -168,6 +172,7 @@ func (s *Sandbox) routes() http.Handler {
 	mux.HandleFunc("GET /v1/data-channel/{session}", s.serveDataChannel)
 	mux.HandleFunc("POST /v1/{channel}/{id}", s.serveAgentToken)
 	mux.HandleFunc("GET /v1/control-channel/{node}", s.serveControlChannel)
+	mux.HandleFunc("GET /metadata/{token}/{what...}", s.serveTaskMetadata)
 	return mux
 }
 

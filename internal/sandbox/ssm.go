@@ -2,15 +2,15 @@ package sandbox
 
 import (
 	"cmp"
-	"crypto/rand"
 	"path"
 	"slices"
-	"strconv"
 	"strings"
 )
 
+var errClosing = &apiError{InternalError, "The sandbox is closing."}
+
 func (s *Sandbox) startSession(in request) (object, *apiError) {
-	if arn := documentARN(in.DocumentName); s.forbidsOn(in.who, "ssm:StartSession", arn, nil) {
+	if arn := documentARN(in.place(), in.DocumentName); s.forbidsOn(in.who, "ssm:StartSession", arn, nil) {
 		return nil, denied(in.who, "ssm:StartSession", arn)
 	}
 	document, failure := s.findDocument(in.DocumentName, in.Parameters)
@@ -18,12 +18,12 @@ func (s *Sandbox) startSession(in request) (object, *apiError) {
 		return nil, failure
 	}
 	n := s.nodes[in.Target]
-	if n == nil || in.region != Region || n.offline.Load() {
+	if n == nil || n.place() != in.place() || n.offline.Load() {
 		return nil, &apiError{"TargetNotConnected", in.Target + " is not connected."}
 	}
-	r := s.newRelay(path.Base(in.who.arn)+"-"+strings.ToLower(rand.Text()), n, in.who, document)
+	r := s.newRelay(path.Base(in.who.arn), n, in.who, document)
 	if r == nil {
-		return nil, &apiError{"InternalServerError", "The sandbox is closing."}
+		return nil, errClosing
 	}
 	return r.ticket(), nil
 }
@@ -75,9 +75,9 @@ func (s *Sandbox) describeInstances(in request) (object, *apiError) {
 	if slices.ContainsFunc(in.Filters, isTag) && len(slices.DeleteFunc(slices.Clone(in.Filters), isTag)) > 0 {
 		return nil, &apiError{"InvalidInstanceInformationFilterValue", "Tag filters cannot be combined with other filters."}
 	}
-	list := []object{}
-	for _, n := range s.order {
-		if in.region != Region || slices.ContainsFunc(in.Filters, func(f filter) bool { return !f.admits(n) }) {
+	var list []object
+	for _, n := range s.instances(in) {
+		if slices.ContainsFunc(in.Filters, func(f filter) bool { return !f.admits(n) }) {
 			continue
 		}
 		status, platform := "Online", "Linux"
@@ -92,21 +92,14 @@ func (s *Sandbox) describeInstances(in request) (object, *apiError) {
 			"PlatformName": "Sandbox " + platform, "ComputerName": n.ID + ".sandbox.internal",
 		})
 	}
-	from, _ := strconv.Atoi(in.NextToken)
-	from = min(max(from, 0), len(list))
-	to := min(from+cmp.Or(max(in.MaxResults, 0), 10), len(list))
-	page := object{"InstanceInformationList": list[from:to]}
-	if to < len(list) {
-		page["NextToken"] = strconv.Itoa(to)
-	}
-	return page, nil
+	return page(in, list, "InstanceInformationList", "NextToken", 10), nil
 }
 
 func (n *node) arn() string {
 	if strings.HasPrefix(n.ID, "mi-") {
-		return "arn:aws:ssm:" + Region + ":" + Account + ":managed-instance/" + n.ID
+		return n.place().arn("ssm", "managed-instance/"+n.ID)
 	}
-	return "arn:aws:ec2:" + Region + ":" + Account + ":instance/" + n.ID
+	return n.place().arn("ec2", "instance/"+n.ID)
 }
 
 func (s *Sandbox) resourceTags(in request) (object, *apiError) {
@@ -114,7 +107,7 @@ func (s *Sandbox) resourceTags(in request) (object, *apiError) {
 		return nil, &apiError{"InvalidParameterException", "ResourceARNList takes at most 100 ARNs, and no paging."}
 	}
 	list := []object{}
-	for _, n := range s.order {
+	for _, n := range s.instances(in) {
 		if len(n.Tags) == 0 || len(in.ResourceARNList) > 0 && !slices.Contains(in.ResourceARNList, n.arn()) {
 			continue
 		}

@@ -59,6 +59,9 @@ func NewSandbox(t testing.TB, o Options) *sandbox.Sandbox {
 	for i := range c.Nodes {
 		node := &c.Nodes[i]
 		node.ID = cmp.Or(node.ID, Node)
+		if node.Container != nil {
+			node.ID = node.Container.ID()
+		}
 		if node.Isolated {
 			if err := sandbox.CanIsolate(); err != nil {
 				Missing(t, err)

@@ -65,7 +65,7 @@ class Settings:
 
     def environment(self) -> dict[str, str]:
         """Keys go this way, never on a command line. Each set of them gets a daemon of its own."""
-        env = dict(os.environ)
+        env = dict(os.environ, SSMD_NO_PROMPT="1")
         env.pop("SSMD_ADDR", None)
         endpoint, has_keys = self.option("endpoint_url"), any(self.keys.values())
         if self.shared and (has_keys or endpoint):

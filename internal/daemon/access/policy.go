@@ -76,6 +76,8 @@ type Request struct {
 	Destination, Listener *endpoint.Endpoint
 	Parameters            map[string][]string
 	Features              []string
+	// Alias is another name of Node, if it has one.
+	Alias string
 	// HasTag reports whether Node has a tag, given as Key=Value.
 	HasTag func(tag string) bool
 }
@@ -148,7 +150,7 @@ func (r Rule) object(request Request) (problem string, passed int) {
 		if tag, ok := strings.CutPrefix(pattern, "tag:"); ok {
 			return request.HasTag(tag)
 		}
-		return match(pattern, *request.Node)
+		return match(pattern, *request.Node) || request.Alias != "" && match(pattern, request.Alias)
 	}) {
 		return fmt.Sprintf("call %s on the node %s", request.Method, *request.Node), len(fields) + 2
 	}

@@ -46,6 +46,7 @@ type Entry struct {
 	Sessions  []string  `json:"sessions,omitempty"`
 	User      string    `json:"user,omitempty"`
 	Job       string    `json:"job,omitempty"`
+	CommandID string    `json:"command_id,omitempty"` // of Run Command
 	Path      string    `json:"path,omitempty"`
 	Command   string    `json:"command,omitempty"`
 	// CommandSHA256 is of the line, or of the argv as shell-quoted in Command.

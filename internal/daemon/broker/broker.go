@@ -13,16 +13,20 @@ import (
 
 	"github.com/ssmd/ssmd/internal/daemon/access"
 	"github.com/ssmd/ssmd/internal/daemon/audit"
+	"github.com/ssmd/ssmd/internal/daemon/containers"
 	"github.com/ssmd/ssmd/internal/daemon/identity"
+	"github.com/ssmd/ssmd/internal/daemon/runcommand"
 	"github.com/ssmd/ssmd/internal/daemon/targets"
 	"github.com/ssmd/ssmd/internal/fault"
 	"github.com/ssmd/ssmd/session"
 )
 
-// Config is what a Broker is made of. Only Audit and OnResult may be left out.
+// Config is what a Broker is made of. Only Borrow, Audit and OnResult may be left out.
 type Config struct {
 	Pool    *session.Pool
 	Resolve func(context.Context, identity.Selector) (*session.Identity, error)
+	// Borrow is a personal daemon's.
+	Borrow  func(context.Context, identity.Selector, func(context.Context) (identity.Loan, error)) error
 	Callers *access.Callers
 	Audit   *audit.Log
 	Log     *zap.Logger
@@ -32,9 +36,11 @@ type Config struct {
 
 // Broker is safe for concurrent use.
 type Broker struct {
-	config   Config
-	finder   targets.Finder
-	incoming incomingTable
+	config     Config
+	finder     targets.Finder
+	containers containers.Finder
+	runCommand runcommand.Service
+	incoming   incomingTable
 }
 
 // New makes no call.

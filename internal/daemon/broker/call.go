@@ -11,6 +11,7 @@ import (
 	"github.com/ssmd/ssmd/internal/daemon/audit"
 	"github.com/ssmd/ssmd/internal/daemon/transfer"
 	"github.com/ssmd/ssmd/internal/fault"
+	"github.com/ssmd/ssmd/internal/nodeid"
 	"github.com/ssmd/ssmd/session"
 )
 
@@ -27,6 +28,8 @@ type Call struct {
 	freeSlot sync.Once
 	// authorized is what the policy has allowed, with the node.
 	authorized access.Request
+	// notAName says why a bare word was taken for an id.
+	notAName string
 
 	mu       sync.Mutex // guards the entry while sessions are added to it
 	entry    audit.Entry
@@ -78,8 +81,11 @@ func (c *Call) finish(err error) (failure *fault.Error) {
 	defer c.mu.Unlock()
 	if err != nil {
 		failure = session.AsError(err)
-		if failure.Target == "" && session.ValidateTarget(c.entry.Target) == nil {
+		if (failure.Target == "" || nodeid.IsContainer(c.entry.Target)) && session.ValidateTarget(c.entry.Target) == nil {
 			failure.Target = c.entry.Target
+		}
+		if failure.Reason == fault.TargetNotConnected && c.notAName != "" {
+			failure.Hint += ". It was taken for an id, as " + c.notAName
 		}
 	}
 	event := "denied"

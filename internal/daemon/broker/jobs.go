@@ -6,6 +6,8 @@ import (
 
 	"github.com/ssmd/ssmd/internal/daemon/access"
 	"github.com/ssmd/ssmd/internal/daemon/jobs"
+	"github.com/ssmd/ssmd/internal/fault"
+	"github.com/ssmd/ssmd/internal/nodeid"
 	"github.com/ssmd/ssmd/session"
 )
 
@@ -13,6 +15,11 @@ import (
 func (c *Call) Jobs(ctx context.Context, route Route, user string) (jobs.Node, error) {
 	if err := session.ValidateCommand(session.Command{Line: "true", User: user}); err != nil {
 		return jobs.Node{}, err
+	}
+	if container, _ := nodeid.ParseContainer(route.Target); nodeid.IsContainer(route.Target) && container.Service != "" {
+		e := fault.Invalid("a job needs a task, as a service may mean another by the next try")
+		e.Hint = "`ssmd targets --ecs` lists the tasks, and --ecs takes every one"
+		return jobs.Node{}, e
 	}
 	request, err := c.authorize(ctx, route, access.Request{User: &user, Features: []string{access.FeatureJobs}})
 	if err != nil {
@@ -30,14 +37,22 @@ func (c *Call) Job(ctx context.Context, route Route, user, name string) (jobs.No
 	return c.Jobs(ctx, route, user)
 }
 
-// PrepareJob completes a job's Spec, but for its stdin, and returns where it may be started.
-func (c *Call) PrepareJob(ctx context.Context, route Route, spec *jobs.Spec, dense bool) (jobs.Node, error) {
+// JobStarter starts a job that the policy has allowed, and follows it.
+type JobStarter func(context.Context, jobs.Follower) (*jobs.Job, error)
+
+// PrepareJob completes a job's Spec, but for its stdin.
+func (c *Call) PrepareJob(ctx context.Context, route Route, spec *jobs.Spec, options Options) (JobStarter, error) {
 	spec.Text = spellOut(&spec.Command, spec.Script)
 	if err := cmp.Or(session.ValidateCommand(spec.Command), spec.Validate()); err != nil {
-		return jobs.Node{}, err
+		return nil, err
 	}
 	c.entry.Command = spec.Text
+	if options.RunCommand {
+		return c.prepareRunCommand(ctx, route, spec)
+	}
 	node, err := c.Job(ctx, route, spec.Command.User, spec.Name)
-	node.Request.Dense = dense
-	return node, err
+	node.Request.Dense = options.Dense
+	return func(ctx context.Context, follower jobs.Follower) (*jobs.Job, error) {
+		return node.Start(ctx, spec, follower)
+	}, err
 }

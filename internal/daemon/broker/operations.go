@@ -11,10 +11,12 @@ import (
 	"github.com/ssmd/ssmd/session"
 )
 
-// Options are those of a session.Request that no policy is about.
+// Options say how a command is to be sent.
 type Options struct {
 	Timeout        time.Duration
 	NoStdin, Dense bool
+	// RunCommand is the way of a job.
+	RunCommand bool
 	// Script, if set, is what the command runs.
 	Script *script.Script
 }
@@ -61,13 +63,15 @@ func (c *Call) Terminal(ctx context.Context, route Route, size session.Size) (*s
 // RehearsalWord is what a rehearsal's command prints.
 const RehearsalWord = "ssmd"
 
-// StartRehearsal echoes a word on a session of its own, which is kept for Process.Rehearse.
+// StartRehearsal echoes a word on a session of its own, which is kept for
+// Process.Rehearse. A container's is not: its caller may have no leave to resume or terminate it.
 func (c *Call) StartRehearsal(ctx context.Context, route Route) (*session.Process, error) {
 	request, err := c.authorize(ctx, route, access.Request{})
 	if err != nil {
 		return nil, err
 	}
-	request.Fresh, request.Rehearsal, request.NoStdin = true, true, true
+	request.Fresh, request.NoStdin = true, true
+	request.Rehearsal = request.Container == ""
 	request.Timeout = 30 * time.Second
 	return c.broker.config.Pool.Start(ctx, request, session.Command{Line: "echo " + RehearsalWord})
 }

@@ -35,7 +35,7 @@ func (c *Call) Identify(ctx context.Context, route Route) (*session.Identity, er
 // Resolve returns the id of the node that a route leads to, if the caller may reach it.
 func (c *Call) Resolve(ctx context.Context, route Route) (string, error) {
 	request, err := c.authorize(ctx, route, access.Request{})
-	return request.Target, err
+	return cmp.Or(request.Container, request.Target), err
 }
 
 // identify checks the policy on all that is known before any AWS call, and
@@ -67,15 +67,6 @@ func (c *Call) identify(ctx context.Context, route Route, wanted *access.Request
 	return id, c.check(*wanted)
 }
 
-func (c *Call) resolveName(ctx context.Context, id *session.Identity, wanted access.Request, target string) (string, error) {
-	name, isName := strings.CutPrefix(target, nodeid.NamePrefix)
-	if !isName {
-		return target, nil
-	}
-	isAllowed := func(node string) bool { return c.checkNode(ctx, id, wanted, node) == nil }
-	return c.broker.finder.Resolve(ctx, id, name, isAllowed)
-}
-
 // authorize validates a route, resolves it and asks the policy. wanted holds what else the call puts at stake.
 func (c *Call) authorize(ctx context.Context, route Route, wanted access.Request) (request session.Request, err error) {
 	target, _ := nodeid.Parse(route.Target)
@@ -93,8 +84,16 @@ func (c *Call) authorize(ctx context.Context, route Route, wanted access.Request
 	}
 	c.entry.Parameters = route.Parameters
 	wanted.Document, wanted.Parameters = &route.Document, route.Parameters
+	if nodeid.IsContainer(target) {
+		wanted.Features = append(wanted.Features, access.FeatureECS)
+	}
 	request.Identity, err = c.identify(ctx, route, &wanted)
 	if err != nil {
+		return request, err
+	}
+	request.Note = c.note()
+	if nodeid.IsContainer(target) {
+		err = c.authorizeContainer(ctx, &request, wanted)
 		return request, err
 	}
 	request.Target, err = c.resolveName(ctx, request.Identity, wanted, target)
@@ -102,7 +101,6 @@ func (c *Call) authorize(ctx context.Context, route Route, wanted access.Request
 		return request, err
 	}
 	c.entry.Target = request.Target
-	request.Note = c.note()
 	c.authorized = c.keepForLater(ctx, request.Identity, wanted, request.Target)
 	return request, c.checkNode(ctx, request.Identity, wanted, request.Target)
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/ssmd/ssmd/internal/daemon/access"
 	"github.com/ssmd/ssmd/internal/endpoint"
 	"github.com/ssmd/ssmd/internal/fault"
+	"github.com/ssmd/ssmd/internal/nodeid"
 	"github.com/ssmd/ssmd/session"
 )
 
@@ -47,6 +48,9 @@ func (c *Call) authorizeDial(ctx context.Context, route Route, tunnel session.Tu
 		}
 		wanted.Destination = &destination
 		c.entry.Destination = destination.String()
+	}
+	if tunnel.ViaPort && nodeid.IsContainer(route.Target) {
+		return request, &fault.Error{Reason: fault.Unsupported, Cause: "ECS starts no Port sessions", Hint: "use --via runner"}
 	}
 	c.entry.Via = "runner"
 	if tunnel.ViaPort {

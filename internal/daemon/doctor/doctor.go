@@ -9,6 +9,7 @@ import (
 	"github.com/ssmd/ssmd/internal/daemon/broker"
 	"github.com/ssmd/ssmd/internal/daemon/targets"
 	"github.com/ssmd/ssmd/internal/fault"
+	"github.com/ssmd/ssmd/internal/nodeid"
 	"github.com/ssmd/ssmd/session"
 )
 
@@ -87,7 +88,11 @@ func (r *report) walk(ctx context.Context, call *broker.Call, route broker.Route
 	if err != nil {
 		return "agent", err
 	}
-	r.checkAgent(ctx, id, target)
+	if nodeid.IsContainer(target) {
+		r.pass("agent", "ECS Exec is on and its agent runs, in "+target)
+	} else {
+		r.checkAgent(ctx, id, target)
+	}
 	r.trySession(ctx, call, route)
 	return "", nil
 }

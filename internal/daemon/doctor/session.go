@@ -9,6 +9,7 @@ import (
 
 	"github.com/ssmd/ssmd/internal/daemon/broker"
 	"github.com/ssmd/ssmd/internal/fault"
+	"github.com/ssmd/ssmd/internal/nodeid"
 	"github.com/ssmd/ssmd/session"
 )
 
@@ -47,6 +48,10 @@ func (r *report) trySession(ctx context.Context, call *broker.Call, route broker
 	}
 	r.judge("command", err, "`echo` came back exactly")
 
+	if nodeid.IsContainer(route.Target) {
+		r.skip("terminate", "a container's session ends by itself")
+		return
+	}
 	resuming, terminating := process.Rehearse(ctx)
 	if survived {
 		r.judge("resume", resuming, "a cut websocket was replaced")

@@ -40,7 +40,7 @@ func profileForSDK(selector Selector) string {
 	return hideComments.Replace(selector.Profile)
 }
 
-func loadConfig(ctx context.Context, selector Selector, files translation, metadata *metadataClient) (aws.Config, error) {
+func loadConfig(ctx context.Context, selector Selector, files translation, metadata *metadataClient, more ...func(*config.LoadOptions) error) (aws.Config, error) {
 	settings, closeSettings, err := asFile(files.settings)
 	if err != nil {
 		return aws.Config{}, err
@@ -51,7 +51,7 @@ func loadConfig(ctx context.Context, selector Selector, files translation, metad
 		return aws.Config{}, err
 	}
 	defer closeKeys()
-	return config.LoadDefaultConfig(ctx,
+	return config.LoadDefaultConfig(ctx, append(more,
 		config.WithSharedConfigFiles(settings), config.WithSharedCredentialsFiles(keys),
 		config.WithSharedConfigProfile(profileForSDK(selector)),
 		config.WithRegion(selector.Region),
@@ -67,13 +67,14 @@ func loadConfig(ctx context.Context, selector Selector, files translation, metad
 		config.WithWebIdentityRoleCredentialOptions(func(o *stscreds.WebIdentityRoleOptions) {
 			o.RoleSessionName = cmp.Or(o.RoleSessionName, roleSessionName())
 		}),
-	)
+	)...)
 }
 
 // load builds an identity and fetches its credentials. A lifetime of zero is for ever.
-func load(ctx context.Context, selector Selector, files translation, log *zap.Logger) (*session.Identity, time.Duration, error) {
+func (r *Resolver) load(ctx context.Context, selector Selector, files translation) (*session.Identity, time.Duration, error) {
 	metadata := &metadataClient{}
-	cfg, err := loadConfig(ctx, selector, files, metadata)
+	borrowed, lifetime := r.borrowed(ctx, selector, files)
+	cfg, err := loadConfig(ctx, selector, files, metadata, config.WithCredentialsProvider(borrowed))
 	if err != nil {
 		return nil, 0, explainLoad(selector, err)
 	}
@@ -82,7 +83,7 @@ func load(ctx context.Context, selector Selector, files translation, log *zap.Lo
 		region := metadata.region(ctx)
 		selector.Region = region
 		if region != "" {
-			return load(ctx, selector, files, log) // the providers need it from the start
+			return r.load(ctx, selector, files) // the providers need it from the start
 		}
 	}
 
@@ -106,9 +107,8 @@ func load(ctx context.Context, selector Selector, files translation, log *zap.Lo
 	if err != nil {
 		return nil, 0, err
 	}
-	guard.log = log
+	guard.log = r.log
 
-	var lifetime time.Duration
 	if !keys.CanExpire && src.isProcess {
 		src.definition = append(src.definition, keys.AccessKeyID)
 		lifetime = processKeysLifetime
@@ -119,6 +119,17 @@ func load(ctx context.Context, selector Selector, files translation, log *zap.Lo
 		Account: cmp.Or(src.account, keys.AccountID),
 		Profile: selector.Profile, RoleARN: selector.RoleARN, AWS: cfg,
 	}), lifetime, nil
+}
+
+// borrowed returns nil unless a loan covers the identity.
+func (r *Resolver) borrowed(ctx context.Context, selector Selector, files translation) (aws.CredentialsProvider, time.Duration) {
+	if !r.HoldsLoans() {
+		return nil, 0
+	}
+	if c := readChain(ctx, selector, files); c != nil {
+		return r.loans.cover(c)
+	}
+	return nil, 0
 }
 
 // guardedProvider remembers a failure briefly, and logs only the first of a series.

@@ -59,6 +59,7 @@ type Resolver struct {
 	log     *zap.Logger
 	useDirs bool
 	lookups singleflight.Group
+	loans   loans
 
 	mu    sync.Mutex
 	cache map[Selector]cached
@@ -121,7 +122,7 @@ func (r *Resolver) lookUp(selector Selector, files awsFiles, lastErr error) cach
 	defer cancel()
 	c := cached{files: files.hash()}
 	var lifetime time.Duration
-	c.identity, lifetime, c.err = load(ctx, selector, files.translate(selector.Dir), r.log)
+	c.identity, lifetime, c.err = r.load(ctx, selector, files.translate(selector.Dir))
 	if c.err != nil {
 		lifetime = rememberFailure
 		if lastErr == nil {

@@ -27,13 +27,7 @@ type source struct {
 	isProcess, isMetadata, needsRegion bool
 }
 
-// describe follows the SDK's order of precedence.
-func describe(cfg aws.Config, selector Selector, processes map[string]process) source {
-	var (
-		env    config.EnvConfig
-		shared config.SharedConfig
-		src    = source{processes: processes}
-	)
+func configSources(cfg aws.Config) (env config.EnvConfig, shared config.SharedConfig) {
 	for _, each := range cfg.ConfigSources {
 		switch each := each.(type) {
 		case config.EnvConfig:
@@ -42,6 +36,13 @@ func describe(cfg aws.Config, selector Selector, processes map[string]process) s
 			shared = each
 		}
 	}
+	return env, shared
+}
+
+// describe follows the SDK's order of precedence.
+func describe(cfg aws.Config, selector Selector, processes map[string]process) source {
+	env, shared := configSources(cfg)
+	src := source{processes: processes}
 	switch {
 	case selector.Profile == "" && env.Credentials.HasKeys():
 		src.keys(env.Credentials.AccessKeyID)
@@ -60,9 +61,17 @@ func describe(cfg aws.Config, selector Selector, processes map[string]process) s
 }
 
 func (s *source) profile(p *config.SharedConfig, env config.EnvConfig) {
-	switch {
-	case p.Source != nil:
+	if p.Source != nil {
 		s.profile(p.Source, env)
+	} else {
+		s.origin(p, env)
+	}
+	s.assume(p.RoleARN, p.RoleSessionName, p.ExternalID)
+}
+
+// origin describes a profile's own credentials, before any role.
+func (s *source) origin(p *config.SharedConfig, env config.EnvConfig) {
+	switch {
 	case p.Credentials.HasKeys():
 		s.keys(p.Credentials.AccessKeyID)
 	case p.CredentialSource == "Environment":
@@ -80,7 +89,7 @@ func (s *source) profile(p *config.SharedConfig, env config.EnvConfig) {
 		s.hint = "run: aws login --profile " + shellWord(p.Profile)
 	case p.CredentialProcess != "":
 		s.label, s.definition, s.isProcess = "credential_process", s.processes[p.CredentialProcess].definition(), true
-		s.hint = "run the profile's credential_process by hand. As in the AWS CLI, no shell expands it; and the daemon has no terminal on which it could ask"
+		s.hint = "run the profile's credential_process by hand. As in the AWS CLI, no shell expands it; and it can ask only if ssmd is run on a terminal"
 	case p.CredentialSource != "Ec2InstanceMetadata" && env.ContainerCredentialsEndpoint+env.ContainerCredentialsRelativePath != "":
 		s.label = "the container's role"
 		s.definition = []string{"container", env.ContainerCredentialsEndpoint, env.ContainerCredentialsRelativePath}
@@ -92,7 +101,6 @@ func (s *source) profile(p *config.SharedConfig, env config.EnvConfig) {
 		s.isMetadata = true
 		s.hint = "set AWS_PROFILE or AWS_ACCESS_KEY_ID, pass --profile, or run `aws configure`"
 	}
-	s.assume(p.RoleARN, p.RoleSessionName, p.ExternalID)
 }
 
 func (s *source) keys(id string) {
@@ -147,7 +155,7 @@ func explainLoad(selector Selector, err error) error {
 	}
 	if _, ok := errors.AsType[config.AssumeRoleTokenProviderNotSetError](err); ok {
 		e.Cause = fmt.Sprintf("profile %q needs an MFA code, which the daemon cannot ask for", profile)
-		e.Hint = `run: eval "$(aws configure export-credentials --profile ` + shellWord(profile) + ` --format env)", then leave out --profile`
+		e.Hint = `run ssmd on a terminal, or: eval "$(aws configure export-credentials --profile ` + shellWord(profile) + ` --format env)", then leave out --profile`
 	}
 	if missing, ok := errors.AsType[config.SharedConfigProfileNotExistError](err); ok {
 		e.Cause = fmt.Sprintf("there is no AWS profile %q", showComments.Replace(missing.Profile))

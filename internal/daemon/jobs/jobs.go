@@ -26,8 +26,9 @@ var sources embed.FS
 const (
 	keep = 7 * 24 * time.Hour
 	// patience is how long a caller waits for a node that it has lost. It covers a reboot.
-	patience = 5 * time.Minute
-	maxPause = 2 * time.Second
+	patience  = 5 * time.Minute
+	maxPause  = 2 * time.Second
+	nonceSize = 26
 
 	// Of the scripts.
 	statusNotFound = 30
@@ -60,7 +61,7 @@ type step struct {
 }
 
 func newStep(scripts, name string) *step {
-	return &step{scripts: scripts, name: name, nonce: strings.ToLower(rand.Text())}
+	return &step{scripts: scripts, name: name, nonce: strings.ToLower(rand.Text()[:nonceSize])}
 }
 
 func (s *step) set(name string, value any) {
@@ -72,9 +73,9 @@ func (s *step) command(target, user string) session.Command {
 	return session.Command{Line: nodescript.Join(sources, "common locate "+s.scripts, ".sh"), Env: append(env, s.args...), User: user}
 }
 
-// folderOf keeps nodes apart that share a home, or were made from one image.
+// folderOf keeps nodes apart that share a home, or were made from one image. With no target, arrive.sh adds it.
 func folderOf(target string) string {
-	if nodeid.IsID(target) || ValidateName(target) == nil {
+	if target == "" || nodeid.IsID(target) || ValidateName(target) == nil {
 		return target
 	}
 	return fmt.Sprintf("%.16x", sha256.Sum256([]byte(target)))

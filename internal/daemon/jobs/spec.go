@@ -95,12 +95,16 @@ func effective(env []string) []string {
 }
 
 // arm gives a step all that start.sh needs. The step's nonce becomes the job's id.
+// With no fingerprint, the node must add that to the record.
 func (s *Spec) arm(st *step, fingerprint []string) {
 	blocks := (cmp.Or(s.MaxRecord, defaultRecord) + blockSize - 1) / blockSize
 	grace := cmp.Or(s.Command.Grace, defaultGrace)
 	summary := base64.StdEncoding.EncodeToString([]byte(s.Text[:min(len(s.Text), maxSummary)]))
-	st.set("record", fmt.Sprintf("%s\nid %s\nfingerprint %s\ncommand %s\nlimit %d\ngrace %s",
-		recordVersion, st.nonce, strings.Join(fingerprint, " "), summary, blocks*blockSize, inSeconds(grace)))
+	record := fmt.Sprintf("%s\nid %s\ncommand %s\nlimit %d\ngrace %s", recordVersion, st.nonce, summary, blocks*blockSize, inSeconds(grace))
+	if fingerprint != nil {
+		record += "\nfingerprint " + strings.Join(fingerprint, " ")
+	}
+	st.set("record", record)
 	st.set("blocks", blocks)
 	st.set("grace", inSeconds(grace))
 	st.set("timeout", inSeconds(s.Timeout))

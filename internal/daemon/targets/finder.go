@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/ssmd/ssmd/internal/daemon/lookup"
 	"github.com/ssmd/ssmd/internal/fault"
 	"github.com/ssmd/ssmd/session"
 )
@@ -23,18 +24,19 @@ const (
 
 // Finder answers questions about names and tags from short-lived caches. The zero value works.
 type Finder struct {
-	tagged     cache[[]Node]
-	hosts      cache[map[string][]Node]
-	resolved   cache[string]
-	byHostName cache[string] // the id that a name last led to, if not by its tag
-	tags       cache[map[string]string]
-	unreadable cache[bool]
+	tagged     lookup.Cache[[]Node]
+	hosts      lookup.Cache[map[string][]Node]
+	resolved   lookup.Cache[string]
+	byHostName lookup.Cache[string] // the id that a name last led to, if not by its tag
+	tags       lookup.Cache[map[string]string]
+	unreadable lookup.Cache[bool]
+	words      lookup.Cache[wordLookup]
 }
 
 // HasTag reports whether a node has a tag, given as Key=Value.
 func (f *Finder) HasTag(ctx context.Context, id *session.Identity, node, tag string) (bool, error) {
 	f.ReadTags(ctx, id, node)
-	if tags, ok := f.tags.load(id, node); ok {
+	if tags, ok := f.tags.Load(id, node); ok {
 		key, value, _ := strings.Cut(tag, "=")
 		return tags[key] == value, nil
 	}
@@ -47,34 +49,30 @@ func (f *Finder) HasTag(ctx context.Context, id *session.Identity, node, tag str
 // tag:GetResources is left to list every node that has the tag.
 func (f *Finder) ReadTags(ctx context.Context, id *session.Identity, nodes ...string) {
 	nodes = slices.DeleteFunc(slices.Clone(nodes), func(node string) bool {
-		_, known := f.tags.load(id, node)
+		_, known := f.tags.Load(id, node)
 		return known
 	})
-	if _, unreadable := f.unreadable.load(id, ""); unreadable || len(nodes) == 0 {
+	if _, unreadable := f.unreadable.Load(id, ""); unreadable || len(nodes) == 0 {
 		return
 	}
-	_, _ = f.tags.share(ctx, id, strings.Join(nodes, " "), func(ctx context.Context) (map[string]string, error) {
+	_, _ = f.tags.Share(ctx, id, strings.Join(nodes, " "), func(ctx context.Context) (map[string]string, error) {
 		found, err := tagsOf(ctx, id, nodes)
 		if err != nil {
-			f.unreadable.store(id, "", true, rememberUnreadable)
+			f.unreadable.Store(id, "", true, rememberUnreadable)
 		}
 		for node, tags := range found {
-			f.tags.store(id, node, tags, cacheLifetime)
+			f.tags.Store(id, node, tags, cacheLifetime)
 		}
 		return nil, err
 	})
 }
 
 func (f *Finder) withTag(ctx context.Context, id *session.Identity, tag string) ([]Node, error) {
-	return f.tagged.get(ctx, id, tag, cacheLifetime, func(ctx context.Context) ([]Node, error) { return list(ctx, id, tag) })
+	return f.tagged.Get(ctx, id, tag, cacheLifetime, func(ctx context.Context) ([]Node, error) { return list(ctx, id, tag) })
 }
 
 func list(ctx context.Context, id *session.Identity, tags ...string) (all []Node, err error) {
-	filters, err := Filters(tags)
-	if err != nil {
-		return nil, err
-	}
-	err = Describe(ctx, id, filters, func(nodes []Node) error {
+	err = List(ctx, id, tags, nil, func(nodes []Node) error {
 		all = append(all, nodes...)
 		return nil
 	})
@@ -105,13 +103,17 @@ func (f *Finder) Resolve(ctx context.Context, id *session.Identity, name string,
 			Cause: fmt.Sprintf("no managed node is named %q in %s, as seen by %s", name, id.Config().AWS.Region, id.Config().Label),
 		}
 	}
+	return "", ambiguous(name, matches, visible)
+}
+
+func ambiguous(name string, matches []Node, visible func(id string) bool) error {
 	var listed []string
 	for _, n := range matches {
 		if len(listed) < pageSize && visible(n.ID) {
 			listed = append(listed, n.ID+" ("+n.Status+")")
 		}
 	}
-	return "", &fault.Error{
+	return &fault.Error{
 		Reason: fault.AmbiguousTarget, Hint: "give the id, or --tag Name=NAME for all of them",
 		Cause: fmt.Sprintf("%d nodes are named %q: %s", len(matches), name, strings.Join(listed, ", ")),
 	}
@@ -119,11 +121,11 @@ func (f *Finder) Resolve(ctx context.Context, id *session.Identity, name string,
 
 // stillNamed returns the node that a host name led to, if it has that name still and is online.
 func (f *Finder) stillNamed(ctx context.Context, id *session.Identity, name string) string {
-	last, ok := f.byHostName.load(id, name)
+	last, ok := f.byHostName.Load(id, name)
 	if !ok {
 		return ""
 	}
-	node, _ := f.resolved.get(ctx, id, name, cacheLifetime, func(ctx context.Context) (string, error) {
+	node, _ := f.resolved.Get(ctx, id, name, cacheLifetime, func(ctx context.Context) (string, error) {
 		found, err := Lookup(ctx, id, last)
 		if err != nil || found == nil || found.Name != name || found.Status != "Online" {
 			return "", err
@@ -134,7 +136,7 @@ func (f *Finder) stillNamed(ctx context.Context, id *session.Identity, name stri
 }
 
 func (f *Finder) withHostName(ctx context.Context, id *session.Identity, name string) ([]Node, error) {
-	hosts, err := f.hosts.get(ctx, id, "", cacheLifetime, func(ctx context.Context) (map[string][]Node, error) {
+	hosts, err := f.hosts.Get(ctx, id, "", cacheLifetime, func(ctx context.Context) (map[string][]Node, error) {
 		all, err := list(ctx, id)
 		hosts := map[string][]Node{}
 		for _, n := range all {
@@ -143,8 +145,8 @@ func (f *Finder) withHostName(ctx context.Context, id *session.Identity, name st
 		return hosts, err
 	})
 	if matches := hosts[name]; err == nil && len(matches) == 1 {
-		f.byHostName.store(id, name, matches[0].ID, hostListLifetime)
-		f.resolved.store(id, name, matches[0].ID, cacheLifetime)
+		f.byHostName.Store(id, name, matches[0].ID, hostListLifetime)
+		f.resolved.Store(id, name, matches[0].ID, cacheLifetime)
 	}
 	return hosts[name], err
 }

@@ -22,8 +22,7 @@ import (
 const NamePrefix = nodeid.NamePrefix
 
 const (
-	pageSize    = 50
-	listTimeout = 5 * time.Minute
+	pageSize = 50
 	// Names are a nicety, and a private network may have no way to their service.
 	namesTimeout = 3 * time.Second
 )
@@ -31,6 +30,8 @@ const (
 // Node is a managed node.
 type Node struct {
 	ID, Name, Platform, AgentVersion, Status string
+	// These are left for the lister to fill in.
+	NameTag, Account, Region string
 }
 
 // Filters turns Key=Value pairs into what Describe takes.
@@ -50,9 +51,25 @@ func Filters(tags []string) (filters []types.InstanceInformationStringFilter, er
 	return filters, nil
 }
 
-// Describe calls onPage for each page of the nodes that pass the filters.
-func Describe(ctx context.Context, id *session.Identity, filters []types.InstanceInformationStringFilter, onPage func([]Node) error) error {
-	client := ssm.NewFromConfig(id.Config().AWS, func(o *ssm.Options) { o.RetryMaxAttempts = 6 })
+// List calls onPage for each page of the nodes that have the ids, or else the tags.
+func List(ctx context.Context, id *session.Identity, tags, ids []string, onPage func([]Node) error) error {
+	if len(ids) == 0 {
+		filters, err := Filters(tags)
+		if err != nil {
+			return err
+		}
+		return describe(ctx, id, filters, onPage)
+	}
+	for some := range slices.Chunk(ids, pageSize) {
+		if err := describe(ctx, id, []types.InstanceInformationStringFilter{{Key: new("InstanceIds"), Values: some}}, onPage); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func describe(ctx context.Context, id *session.Identity, filters []types.InstanceInformationStringFilter, onPage func([]Node) error, more ...func(*ssm.Options)) error {
+	client := ssm.NewFromConfig(id.Config().AWS, append(more, func(o *ssm.Options) { o.RetryMaxAttempts = 6 })...)
 	pages := ssm.NewDescribeInstanceInformationPaginator(client, &ssm.DescribeInstanceInformationInput{Filters: filters, MaxResults: aws.Int32(pageSize)})
 	for pages.HasMorePages() {
 		pageCtx, cancel := context.WithTimeout(ctx, time.Minute)
@@ -78,8 +95,7 @@ func Describe(ctx context.Context, id *session.Identity, filters []types.Instanc
 
 // Lookup describes one node, if SSM knows it.
 func Lookup(ctx context.Context, id *session.Identity, target string) (found *Node, err error) {
-	filter := []types.InstanceInformationStringFilter{{Key: new("InstanceIds"), Values: []string{target}}}
-	err = Describe(ctx, id, filter, func(nodes []Node) error {
+	err = List(ctx, id, nil, []string{target}, func(nodes []Node) error {
 		if len(nodes) > 0 {
 			found = &nodes[0]
 		}

@@ -20,6 +20,7 @@ import (
 
 	"github.com/ssmd/ssmd/internal/daemon/nodescript"
 	"github.com/ssmd/ssmd/internal/fault"
+	"github.com/ssmd/ssmd/internal/nodeid"
 	"github.com/ssmd/ssmd/phases"
 	"github.com/ssmd/ssmd/session"
 )
@@ -95,7 +96,15 @@ func (j *Job) Validate() error {
 	return cmp.Or(j.Bucket.validate(), session.ValidateCommand(session.Command{Line: "true", User: j.User}))
 }
 
-func (j *Job) stripes() int { return cmp.Or(j.Parallel, min(j.Pool.MaxPerNode(), MaxParallel)) }
+func (j *Job) stripes() int {
+	switch target := j.Request.Target; {
+	case strings.HasPrefix(target, nodeid.ContainerPrefix): // it takes no more than two sessions
+		return min(cmp.Or(j.Parallel, 1), 2)
+	case nodeid.IsHybrid(target):
+		return cmp.Or(j.Parallel, 1)
+	}
+	return cmp.Or(j.Parallel, min(j.Pool.MaxPerNode(), MaxParallel))
+}
 
 // partSize cuts a tree's data so that each session that is open anyway takes a share.
 func (j *Job) partSize(total int64) int64 {

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/ssmd/ssmd/internal/awsenv"
+	"github.com/ssmd/ssmd/internal/peer"
 	"github.com/ssmd/ssmd/internal/personal"
 )
 
@@ -29,8 +30,24 @@ const (
 )
 
 // Dial connects to the daemon at socket, and starts it if it is not running.
-// Of many clients that come at once, one does the starting.
+// It must be this user's own, as it may be given credentials.
 func Dial(ctx context.Context, executable, socket string, env []string) (net.Conn, error) {
+	conn, err := reach(ctx, executable, socket, env)
+	if err != nil {
+		return nil, err
+	}
+	uid, err := peer.UID(conn.(*net.UnixConn))
+	if err == nil && uid != os.Geteuid() {
+		err = fmt.Errorf("it is served by the user with id %d, and not by you", uid)
+	}
+	if err != nil {
+		return nil, errors.Join(err, conn.Close())
+	}
+	return conn, nil
+}
+
+// reach lets one of many clients that come at once do the starting.
+func reach(ctx context.Context, executable, socket string, env []string) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	var exited <-chan error

@@ -91,7 +91,7 @@ func Bind(config Config, specs []Spec) (*Forwarder, error) {
 
 // RouteOf is the dialer's, or else a Port session where that can carry the spec.
 func RouteOf(spec Spec, dialer client.Dialer) ssmdv1.Via {
-	if spec.NeedsRunner() || dialer.User != "" {
+	if spec.NeedsRunner() || dialer.User != "" || nodeid.IsContainer(dialer.Route.Target) {
 		return cmp.Or(dialer.Via, ssmdv1.Via_VIA_RUNNER)
 	}
 	return cmp.Or(dialer.Via, ssmdv1.Via_VIA_PORT)
@@ -136,7 +136,7 @@ func (f *Forwarder) Start(ctx context.Context) error {
 // resolve spares each connection the lookup of a name.
 func (f *Forwarder) resolve(ctx context.Context) error {
 	route := f.config.Dialer.Route
-	if !nodeid.IsName(route.Target) || len(f.Tunnels) == 0 {
+	if !nodeid.MayBeName(route.Target) || len(f.Tunnels) == 0 {
 		return nil
 	}
 	method := "Dial"

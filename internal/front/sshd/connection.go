@@ -53,7 +53,7 @@ func newConnection(ctx context.Context, s *Server, conn *ssh.ServerConn, route c
 
 // resolve leaves a name as it is if that fails, so that each call tells why.
 func (c *connection) resolve(route client.Route) client.Route {
-	if !nodeid.IsName(route.Target) {
+	if !nodeid.MayBeName(route.Target) && !nodeid.IsContainer(route.Target) {
 		return route
 	}
 	id, err := c.Client.Resolve(c.ctx, route, "Exec")

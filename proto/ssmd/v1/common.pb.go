@@ -78,7 +78,7 @@ func (Runner) EnumDescriptor() ([]byte, []int) {
 }
 
 // Identity picks AWS credentials and a region from the daemon's environment.
-// Every field may be empty. No secret crosses the API.
+// Every field may be empty, and none is a secret.
 type Identity struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Profile string                 `protobuf:"bytes,1,opt,name=profile,proto3" json:"profile,omitempty"`
@@ -153,7 +153,8 @@ func (x *Identity) GetDirectory() []byte {
 // Route says how to reach a node. Only the target is required.
 type Route struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// A managed node's id or ARN, or "name:" and its Name tag.
+	// A managed node's id, ARN or Name tag, which "name:" may precede, or
+	// ecs:CLUSTER/SERVICE-OR-TASK[/CONTAINER].
 	Target   string    `protobuf:"bytes,1,opt,name=target,proto3" json:"target,omitempty"`
 	Identity *Identity `protobuf:"bytes,2,opt,name=identity,proto3" json:"identity,omitempty"`
 	// A session document of type Standard_Stream, or for a tunnel by a Port session of type Port.

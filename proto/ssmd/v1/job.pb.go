@@ -95,7 +95,11 @@ type JobOptions struct {
 	// The most that the node records of each stream: 64 MiB if unset.
 	MaxRecord uint64 `protobuf:"varint,3,opt,name=max_record,json=maxRecord,proto3" json:"max_record,omitempty"`
 	// Goes on from where an earlier call broke off. Nothing is started, and no stdin is needed.
-	From          *JobPosition `protobuf:"bytes,4,opt,name=from,proto3" json:"from,omitempty"`
+	From *JobPosition `protobuf:"bytes,4,opt,name=from,proto3" json:"from,omitempty"`
+	// Sends it by Run Command, as root unless it has a user. AWS keeps the command
+	// and its stdin, of about 48 KiB together, so it takes no env. A policy must name
+	// the feature "run-command", and also "jobs" unless the name starts with "run-command-".
+	RunCommand    bool `protobuf:"varint,5,opt,name=run_command,json=runCommand,proto3" json:"run_command,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -156,6 +160,13 @@ func (x *JobOptions) GetFrom() *JobPosition {
 		return x.From
 	}
 	return nil
+}
+
+func (x *JobOptions) GetRunCommand() bool {
+	if x != nil {
+		return x.RunCommand
+	}
+	return false
 }
 
 // JobPosition is how much of a job's output its caller has.
@@ -811,14 +822,16 @@ var File_ssmd_v1_job_proto protoreflect.FileDescriptor
 
 const file_ssmd_v1_job_proto_rawDesc = "" +
 	"\n" +
-	"\x11ssmd/v1/job.proto\x12\assmd.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14ssmd/v1/common.proto\"\x81\x01\n" +
+	"\x11ssmd/v1/job.proto\x12\assmd.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14ssmd/v1/common.proto\"\xa2\x01\n" +
 	"\n" +
 	"JobOptions\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06detach\x18\x02 \x01(\bR\x06detach\x12\x1d\n" +
 	"\n" +
 	"max_record\x18\x03 \x01(\x04R\tmaxRecord\x12(\n" +
-	"\x04from\x18\x04 \x01(\v2\x14.ssmd.v1.JobPositionR\x04from\"M\n" +
+	"\x04from\x18\x04 \x01(\v2\x14.ssmd.v1.JobPositionR\x04from\x12\x1f\n" +
+	"\vrun_command\x18\x05 \x01(\bR\n" +
+	"runCommand\"M\n" +
 	"\vJobPosition\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06stdout\x18\x02 \x01(\x04R\x06stdout\x12\x16\n" +

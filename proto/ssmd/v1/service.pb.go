@@ -381,7 +381,15 @@ type ListTargetsRequest struct {
 	// Key=Value pairs. A node must have every key, with one of the values given for it.
 	Tags []string `protobuf:"bytes,2,rep,name=tags,proto3" json:"tags,omitempty"`
 	// Saves the calls to tag:GetResources.
-	SkipNameTags  bool `protobuf:"varint,3,opt,name=skip_name_tags,json=skipNameTags,proto3" json:"skip_name_tags,omitempty"`
+	SkipNameTags bool `protobuf:"varint,3,opt,name=skip_name_tags,json=skipNameTags,proto3" json:"skip_name_tags,omitempty"`
+	// In place of tags.
+	Ids []string `protobuf:"bytes,4,rep,name=ids,proto3" json:"ids,omitempty"`
+	// Lists ECS containers instead: of CLUSTER[/SERVICE-OR-TASK[/CONTAINER]], or all if it is empty.
+	Containers *string `protobuf:"bytes,5,opt,name=containers,proto3,oneof" json:"containers,omitempty"`
+	// Makes a choice of containers an error, as it is for a target.
+	OnePerTask bool `protobuf:"varint,6,opt,name=one_per_task,json=onePerTask,proto3" json:"one_per_task,omitempty"`
+	// Asks STS for the account, unless that is known.
+	WithAccount   bool `protobuf:"varint,7,opt,name=with_account,json=withAccount,proto3" json:"with_account,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -437,6 +445,34 @@ func (x *ListTargetsRequest) GetSkipNameTags() bool {
 	return false
 }
 
+func (x *ListTargetsRequest) GetIds() []string {
+	if x != nil {
+		return x.Ids
+	}
+	return nil
+}
+
+func (x *ListTargetsRequest) GetContainers() string {
+	if x != nil && x.Containers != nil {
+		return *x.Containers
+	}
+	return ""
+}
+
+func (x *ListTargetsRequest) GetOnePerTask() bool {
+	if x != nil {
+		return x.OnePerTask
+	}
+	return false
+}
+
+func (x *ListTargetsRequest) GetWithAccount() bool {
+	if x != nil {
+		return x.WithAccount
+	}
+	return false
+}
+
 type ListTargetsResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Targets       []*Target              `protobuf:"bytes,1,rep,name=targets,proto3" json:"targets,omitempty"`
@@ -488,8 +524,14 @@ type Target struct {
 	Name         string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	Platform     string `protobuf:"bytes,3,opt,name=platform,proto3" json:"platform,omitempty"`
 	AgentVersion string `protobuf:"bytes,4,opt,name=agent_version,json=agentVersion,proto3" json:"agent_version,omitempty"`
-	// "Online", "ConnectionLost" or "Inactive".
-	Status        string `protobuf:"bytes,5,opt,name=status,proto3" json:"status,omitempty"`
+	// "Online", "ConnectionLost" or "Inactive"; for a container, "Online",
+	// "ExecOff", "AgentNotRunning" or "NotRunning".
+	Status string `protobuf:"bytes,5,opt,name=status,proto3" json:"status,omitempty"`
+	// Empty if it is not known.
+	Account string `protobuf:"bytes,6,opt,name=account,proto3" json:"account,omitempty"`
+	Region  string `protobuf:"bytes,7,opt,name=region,proto3" json:"region,omitempty"`
+	// Unlike name, never one that the node has chosen.
+	NameTag       string `protobuf:"bytes,8,opt,name=name_tag,json=nameTag,proto3" json:"name_tag,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -555,6 +597,27 @@ func (x *Target) GetAgentVersion() string {
 func (x *Target) GetStatus() string {
 	if x != nil {
 		return x.Status
+	}
+	return ""
+}
+
+func (x *Target) GetAccount() string {
+	if x != nil {
+		return x.Account
+	}
+	return ""
+}
+
+func (x *Target) GetRegion() string {
+	if x != nil {
+		return x.Region
+	}
+	return ""
+}
+
+func (x *Target) GetNameTag() string {
+	if x != nil {
+		return x.NameTag
 	}
 	return ""
 }
@@ -802,7 +865,7 @@ var File_ssmd_v1_service_proto protoreflect.FileDescriptor
 
 const file_ssmd_v1_service_proto_rawDesc = "" +
 	"\n" +
-	"\x15ssmd/v1/service.proto\x12\assmd.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x14ssmd/v1/common.proto\x1a\x12ssmd/v1/exec.proto\x1a\x13ssmd/v1/files.proto\x1a\x11ssmd/v1/job.proto\x1a\x16ssmd/v1/terminal.proto\x1a\x14ssmd/v1/tunnel.proto\"T\n" +
+	"\x15ssmd/v1/service.proto\x12\assmd.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x14ssmd/v1/common.proto\x1a\x12ssmd/v1/exec.proto\x1a\x13ssmd/v1/files.proto\x1a\x16ssmd/v1/identity.proto\x1a\x11ssmd/v1/job.proto\x1a\x16ssmd/v1/terminal.proto\x1a\x14ssmd/v1/tunnel.proto\"T\n" +
 	"\x14ResolveTargetRequest\x12$\n" +
 	"\x05route\x18\x01 \x01(\v2\x0e.ssmd.v1.RouteR\x05route\x12\x16\n" +
 	"\x06method\x18\x02 \x01(\tR\x06method\"'\n" +
@@ -818,19 +881,30 @@ const file_ssmd_v1_service_proto_rawDesc = "" +
 	"\x05force\x18\x02 \x01(\bR\x05force\x12-\n" +
 	"\bidentity\x18\x03 \x01(\v2\x11.ssmd.v1.IdentityR\bidentity\"/\n" +
 	"\x15CloseSessionsResponse\x12\x16\n" +
-	"\x06closed\x18\x01 \x01(\rR\x06closed\"}\n" +
+	"\x06closed\x18\x01 \x01(\rR\x06closed\"\x88\x02\n" +
 	"\x12ListTargetsRequest\x12-\n" +
 	"\bidentity\x18\x01 \x01(\v2\x11.ssmd.v1.IdentityR\bidentity\x12\x12\n" +
 	"\x04tags\x18\x02 \x03(\tR\x04tags\x12$\n" +
-	"\x0eskip_name_tags\x18\x03 \x01(\bR\fskipNameTags\"@\n" +
+	"\x0eskip_name_tags\x18\x03 \x01(\bR\fskipNameTags\x12\x10\n" +
+	"\x03ids\x18\x04 \x03(\tR\x03ids\x12#\n" +
+	"\n" +
+	"containers\x18\x05 \x01(\tH\x00R\n" +
+	"containers\x88\x01\x01\x12 \n" +
+	"\fone_per_task\x18\x06 \x01(\bR\n" +
+	"onePerTask\x12!\n" +
+	"\fwith_account\x18\a \x01(\bR\vwithAccountB\r\n" +
+	"\v_containers\"@\n" +
 	"\x13ListTargetsResponse\x12)\n" +
-	"\atargets\x18\x01 \x03(\v2\x0f.ssmd.v1.TargetR\atargets\"\x85\x01\n" +
+	"\atargets\x18\x01 \x03(\v2\x0f.ssmd.v1.TargetR\atargets\"\xd2\x01\n" +
 	"\x06Target\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1a\n" +
 	"\bplatform\x18\x03 \x01(\tR\bplatform\x12#\n" +
 	"\ragent_version\x18\x04 \x01(\tR\fagentVersion\x12\x16\n" +
-	"\x06status\x18\x05 \x01(\tR\x06status\"7\n" +
+	"\x06status\x18\x05 \x01(\tR\x06status\x12\x18\n" +
+	"\aaccount\x18\x06 \x01(\tR\aaccount\x12\x16\n" +
+	"\x06region\x18\a \x01(\tR\x06region\x12\x19\n" +
+	"\bname_tag\x18\b \x01(\tR\anameTag\"7\n" +
 	"\x0fDiagnoseRequest\x12$\n" +
 	"\x05route\x18\x01 \x01(\v2\x0e.ssmd.v1.RouteR\x05route\":\n" +
 	"\x10DiagnoseResponse\x12&\n" +
@@ -848,7 +922,8 @@ const file_ssmd_v1_service_proto_rawDesc = "" +
 	"\n" +
 	"VERDICT_OK\x10\x01\x12\x13\n" +
 	"\x0fVERDICT_SKIPPED\x10\x02\x12\x12\n" +
-	"\x0eVERDICT_FAILED\x10\x032\x9a\t\n" +
+	"\x0eVERDICT_FAILED\x10\x032\xc7\n" +
+	"\n" +
 	"\vSsmdService\x127\n" +
 	"\x04Exec\x12\x14.ssmd.v1.ExecRequest\x1a\x15.ssmd.v1.ExecResponse(\x010\x01\x120\n" +
 	"\x03Run\x12\x13.ssmd.v1.RunRequest\x1a\x14.ssmd.v1.RunResponse\x12C\n" +
@@ -864,7 +939,9 @@ const file_ssmd_v1_service_proto_rawDesc = "" +
 	"\x06Listen\x12\x16.ssmd.v1.ListenRequest\x1a\x17.ssmd.v1.ListenResponse(\x010\x01\x12K\n" +
 	"\fListSessions\x12\x1c.ssmd.v1.ListSessionsRequest\x1a\x1d.ssmd.v1.ListSessionsResponse\x12N\n" +
 	"\rCloseSessions\x12\x1d.ssmd.v1.CloseSessionsRequest\x1a\x1e.ssmd.v1.CloseSessionsResponse\x12J\n" +
-	"\vListTargets\x12\x1b.ssmd.v1.ListTargetsRequest\x1a\x1c.ssmd.v1.ListTargetsResponse0\x01\x12N\n" +
+	"\vListTargets\x12\x1b.ssmd.v1.ListTargetsRequest\x1a\x1c.ssmd.v1.ListTargetsResponse0\x01\x12Q\n" +
+	"\x0eListIdentities\x12\x1e.ssmd.v1.ListIdentitiesRequest\x1a\x1f.ssmd.v1.ListIdentitiesResponse\x12X\n" +
+	"\x0fLendCredentials\x12\x1f.ssmd.v1.LendCredentialsRequest\x1a .ssmd.v1.LendCredentialsResponse(\x010\x01\x12N\n" +
 	"\rResolveTarget\x12\x1d.ssmd.v1.ResolveTargetRequest\x1a\x1e.ssmd.v1.ResolveTargetResponse\x12?\n" +
 	"\bDiagnose\x12\x18.ssmd.v1.DiagnoseRequest\x1a\x19.ssmd.v1.DiagnoseResponse\x12?\n" +
 	"\bShutdown\x12\x18.ssmd.v1.ShutdownRequest\x1a\x19.ssmd.v1.ShutdownResponseB+Z)github.com/ssmd/ssmd/proto/ssmd/v1;ssmdv1b\x06proto3"
@@ -884,50 +961,54 @@ func file_ssmd_v1_service_proto_rawDescGZIP() []byte {
 var file_ssmd_v1_service_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
 var file_ssmd_v1_service_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_ssmd_v1_service_proto_goTypes = []any{
-	(Verdict)(0),                  // 0: ssmd.v1.Verdict
-	(*ResolveTargetRequest)(nil),  // 1: ssmd.v1.ResolveTargetRequest
-	(*ResolveTargetResponse)(nil), // 2: ssmd.v1.ResolveTargetResponse
-	(*ListSessionsRequest)(nil),   // 3: ssmd.v1.ListSessionsRequest
-	(*ListSessionsResponse)(nil),  // 4: ssmd.v1.ListSessionsResponse
-	(*CloseSessionsRequest)(nil),  // 5: ssmd.v1.CloseSessionsRequest
-	(*CloseSessionsResponse)(nil), // 6: ssmd.v1.CloseSessionsResponse
-	(*ListTargetsRequest)(nil),    // 7: ssmd.v1.ListTargetsRequest
-	(*ListTargetsResponse)(nil),   // 8: ssmd.v1.ListTargetsResponse
-	(*Target)(nil),                // 9: ssmd.v1.Target
-	(*DiagnoseRequest)(nil),       // 10: ssmd.v1.DiagnoseRequest
-	(*DiagnoseResponse)(nil),      // 11: ssmd.v1.DiagnoseResponse
-	(*Check)(nil),                 // 12: ssmd.v1.Check
-	(*ShutdownRequest)(nil),       // 13: ssmd.v1.ShutdownRequest
-	(*ShutdownResponse)(nil),      // 14: ssmd.v1.ShutdownResponse
-	(*Route)(nil),                 // 15: ssmd.v1.Route
-	(*Session)(nil),               // 16: ssmd.v1.Session
-	(*Identity)(nil),              // 17: ssmd.v1.Identity
-	(*durationpb.Duration)(nil),   // 18: google.protobuf.Duration
-	(*Failure)(nil),               // 19: ssmd.v1.Failure
-	(*ExecRequest)(nil),           // 20: ssmd.v1.ExecRequest
-	(*RunRequest)(nil),            // 21: ssmd.v1.RunRequest
-	(*TerminalRequest)(nil),       // 22: ssmd.v1.TerminalRequest
-	(*ListJobsRequest)(nil),       // 23: ssmd.v1.ListJobsRequest
-	(*AttachJobRequest)(nil),      // 24: ssmd.v1.AttachJobRequest
-	(*KillJobRequest)(nil),        // 25: ssmd.v1.KillJobRequest
-	(*RemoveJobRequest)(nil),      // 26: ssmd.v1.RemoveJobRequest
-	(*PutRequest)(nil),            // 27: ssmd.v1.PutRequest
-	(*GetRequest)(nil),            // 28: ssmd.v1.GetRequest
-	(*StatRequest)(nil),           // 29: ssmd.v1.StatRequest
-	(*DialRequest)(nil),           // 30: ssmd.v1.DialRequest
-	(*ListenRequest)(nil),         // 31: ssmd.v1.ListenRequest
-	(*ExecResponse)(nil),          // 32: ssmd.v1.ExecResponse
-	(*RunResponse)(nil),           // 33: ssmd.v1.RunResponse
-	(*TerminalResponse)(nil),      // 34: ssmd.v1.TerminalResponse
-	(*ListJobsResponse)(nil),      // 35: ssmd.v1.ListJobsResponse
-	(*AttachJobResponse)(nil),     // 36: ssmd.v1.AttachJobResponse
-	(*KillJobResponse)(nil),       // 37: ssmd.v1.KillJobResponse
-	(*RemoveJobResponse)(nil),     // 38: ssmd.v1.RemoveJobResponse
-	(*PutResponse)(nil),           // 39: ssmd.v1.PutResponse
-	(*GetResponse)(nil),           // 40: ssmd.v1.GetResponse
-	(*StatResponse)(nil),          // 41: ssmd.v1.StatResponse
-	(*DialResponse)(nil),          // 42: ssmd.v1.DialResponse
-	(*ListenResponse)(nil),        // 43: ssmd.v1.ListenResponse
+	(Verdict)(0),                    // 0: ssmd.v1.Verdict
+	(*ResolveTargetRequest)(nil),    // 1: ssmd.v1.ResolveTargetRequest
+	(*ResolveTargetResponse)(nil),   // 2: ssmd.v1.ResolveTargetResponse
+	(*ListSessionsRequest)(nil),     // 3: ssmd.v1.ListSessionsRequest
+	(*ListSessionsResponse)(nil),    // 4: ssmd.v1.ListSessionsResponse
+	(*CloseSessionsRequest)(nil),    // 5: ssmd.v1.CloseSessionsRequest
+	(*CloseSessionsResponse)(nil),   // 6: ssmd.v1.CloseSessionsResponse
+	(*ListTargetsRequest)(nil),      // 7: ssmd.v1.ListTargetsRequest
+	(*ListTargetsResponse)(nil),     // 8: ssmd.v1.ListTargetsResponse
+	(*Target)(nil),                  // 9: ssmd.v1.Target
+	(*DiagnoseRequest)(nil),         // 10: ssmd.v1.DiagnoseRequest
+	(*DiagnoseResponse)(nil),        // 11: ssmd.v1.DiagnoseResponse
+	(*Check)(nil),                   // 12: ssmd.v1.Check
+	(*ShutdownRequest)(nil),         // 13: ssmd.v1.ShutdownRequest
+	(*ShutdownResponse)(nil),        // 14: ssmd.v1.ShutdownResponse
+	(*Route)(nil),                   // 15: ssmd.v1.Route
+	(*Session)(nil),                 // 16: ssmd.v1.Session
+	(*Identity)(nil),                // 17: ssmd.v1.Identity
+	(*durationpb.Duration)(nil),     // 18: google.protobuf.Duration
+	(*Failure)(nil),                 // 19: ssmd.v1.Failure
+	(*ExecRequest)(nil),             // 20: ssmd.v1.ExecRequest
+	(*RunRequest)(nil),              // 21: ssmd.v1.RunRequest
+	(*TerminalRequest)(nil),         // 22: ssmd.v1.TerminalRequest
+	(*ListJobsRequest)(nil),         // 23: ssmd.v1.ListJobsRequest
+	(*AttachJobRequest)(nil),        // 24: ssmd.v1.AttachJobRequest
+	(*KillJobRequest)(nil),          // 25: ssmd.v1.KillJobRequest
+	(*RemoveJobRequest)(nil),        // 26: ssmd.v1.RemoveJobRequest
+	(*PutRequest)(nil),              // 27: ssmd.v1.PutRequest
+	(*GetRequest)(nil),              // 28: ssmd.v1.GetRequest
+	(*StatRequest)(nil),             // 29: ssmd.v1.StatRequest
+	(*DialRequest)(nil),             // 30: ssmd.v1.DialRequest
+	(*ListenRequest)(nil),           // 31: ssmd.v1.ListenRequest
+	(*ListIdentitiesRequest)(nil),   // 32: ssmd.v1.ListIdentitiesRequest
+	(*LendCredentialsRequest)(nil),  // 33: ssmd.v1.LendCredentialsRequest
+	(*ExecResponse)(nil),            // 34: ssmd.v1.ExecResponse
+	(*RunResponse)(nil),             // 35: ssmd.v1.RunResponse
+	(*TerminalResponse)(nil),        // 36: ssmd.v1.TerminalResponse
+	(*ListJobsResponse)(nil),        // 37: ssmd.v1.ListJobsResponse
+	(*AttachJobResponse)(nil),       // 38: ssmd.v1.AttachJobResponse
+	(*KillJobResponse)(nil),         // 39: ssmd.v1.KillJobResponse
+	(*RemoveJobResponse)(nil),       // 40: ssmd.v1.RemoveJobResponse
+	(*PutResponse)(nil),             // 41: ssmd.v1.PutResponse
+	(*GetResponse)(nil),             // 42: ssmd.v1.GetResponse
+	(*StatResponse)(nil),            // 43: ssmd.v1.StatResponse
+	(*DialResponse)(nil),            // 44: ssmd.v1.DialResponse
+	(*ListenResponse)(nil),          // 45: ssmd.v1.ListenResponse
+	(*ListIdentitiesResponse)(nil),  // 46: ssmd.v1.ListIdentitiesResponse
+	(*LendCredentialsResponse)(nil), // 47: ssmd.v1.LendCredentialsResponse
 }
 var file_ssmd_v1_service_proto_depIdxs = []int32{
 	15, // 0: ssmd.v1.ResolveTargetRequest.route:type_name -> ssmd.v1.Route
@@ -955,29 +1036,33 @@ var file_ssmd_v1_service_proto_depIdxs = []int32{
 	3,  // 22: ssmd.v1.SsmdService.ListSessions:input_type -> ssmd.v1.ListSessionsRequest
 	5,  // 23: ssmd.v1.SsmdService.CloseSessions:input_type -> ssmd.v1.CloseSessionsRequest
 	7,  // 24: ssmd.v1.SsmdService.ListTargets:input_type -> ssmd.v1.ListTargetsRequest
-	1,  // 25: ssmd.v1.SsmdService.ResolveTarget:input_type -> ssmd.v1.ResolveTargetRequest
-	10, // 26: ssmd.v1.SsmdService.Diagnose:input_type -> ssmd.v1.DiagnoseRequest
-	13, // 27: ssmd.v1.SsmdService.Shutdown:input_type -> ssmd.v1.ShutdownRequest
-	32, // 28: ssmd.v1.SsmdService.Exec:output_type -> ssmd.v1.ExecResponse
-	33, // 29: ssmd.v1.SsmdService.Run:output_type -> ssmd.v1.RunResponse
-	34, // 30: ssmd.v1.SsmdService.Terminal:output_type -> ssmd.v1.TerminalResponse
-	35, // 31: ssmd.v1.SsmdService.ListJobs:output_type -> ssmd.v1.ListJobsResponse
-	36, // 32: ssmd.v1.SsmdService.AttachJob:output_type -> ssmd.v1.AttachJobResponse
-	37, // 33: ssmd.v1.SsmdService.KillJob:output_type -> ssmd.v1.KillJobResponse
-	38, // 34: ssmd.v1.SsmdService.RemoveJob:output_type -> ssmd.v1.RemoveJobResponse
-	39, // 35: ssmd.v1.SsmdService.Put:output_type -> ssmd.v1.PutResponse
-	40, // 36: ssmd.v1.SsmdService.Get:output_type -> ssmd.v1.GetResponse
-	41, // 37: ssmd.v1.SsmdService.Stat:output_type -> ssmd.v1.StatResponse
-	42, // 38: ssmd.v1.SsmdService.Dial:output_type -> ssmd.v1.DialResponse
-	43, // 39: ssmd.v1.SsmdService.Listen:output_type -> ssmd.v1.ListenResponse
-	4,  // 40: ssmd.v1.SsmdService.ListSessions:output_type -> ssmd.v1.ListSessionsResponse
-	6,  // 41: ssmd.v1.SsmdService.CloseSessions:output_type -> ssmd.v1.CloseSessionsResponse
-	8,  // 42: ssmd.v1.SsmdService.ListTargets:output_type -> ssmd.v1.ListTargetsResponse
-	2,  // 43: ssmd.v1.SsmdService.ResolveTarget:output_type -> ssmd.v1.ResolveTargetResponse
-	11, // 44: ssmd.v1.SsmdService.Diagnose:output_type -> ssmd.v1.DiagnoseResponse
-	14, // 45: ssmd.v1.SsmdService.Shutdown:output_type -> ssmd.v1.ShutdownResponse
-	28, // [28:46] is the sub-list for method output_type
-	10, // [10:28] is the sub-list for method input_type
+	32, // 25: ssmd.v1.SsmdService.ListIdentities:input_type -> ssmd.v1.ListIdentitiesRequest
+	33, // 26: ssmd.v1.SsmdService.LendCredentials:input_type -> ssmd.v1.LendCredentialsRequest
+	1,  // 27: ssmd.v1.SsmdService.ResolveTarget:input_type -> ssmd.v1.ResolveTargetRequest
+	10, // 28: ssmd.v1.SsmdService.Diagnose:input_type -> ssmd.v1.DiagnoseRequest
+	13, // 29: ssmd.v1.SsmdService.Shutdown:input_type -> ssmd.v1.ShutdownRequest
+	34, // 30: ssmd.v1.SsmdService.Exec:output_type -> ssmd.v1.ExecResponse
+	35, // 31: ssmd.v1.SsmdService.Run:output_type -> ssmd.v1.RunResponse
+	36, // 32: ssmd.v1.SsmdService.Terminal:output_type -> ssmd.v1.TerminalResponse
+	37, // 33: ssmd.v1.SsmdService.ListJobs:output_type -> ssmd.v1.ListJobsResponse
+	38, // 34: ssmd.v1.SsmdService.AttachJob:output_type -> ssmd.v1.AttachJobResponse
+	39, // 35: ssmd.v1.SsmdService.KillJob:output_type -> ssmd.v1.KillJobResponse
+	40, // 36: ssmd.v1.SsmdService.RemoveJob:output_type -> ssmd.v1.RemoveJobResponse
+	41, // 37: ssmd.v1.SsmdService.Put:output_type -> ssmd.v1.PutResponse
+	42, // 38: ssmd.v1.SsmdService.Get:output_type -> ssmd.v1.GetResponse
+	43, // 39: ssmd.v1.SsmdService.Stat:output_type -> ssmd.v1.StatResponse
+	44, // 40: ssmd.v1.SsmdService.Dial:output_type -> ssmd.v1.DialResponse
+	45, // 41: ssmd.v1.SsmdService.Listen:output_type -> ssmd.v1.ListenResponse
+	4,  // 42: ssmd.v1.SsmdService.ListSessions:output_type -> ssmd.v1.ListSessionsResponse
+	6,  // 43: ssmd.v1.SsmdService.CloseSessions:output_type -> ssmd.v1.CloseSessionsResponse
+	8,  // 44: ssmd.v1.SsmdService.ListTargets:output_type -> ssmd.v1.ListTargetsResponse
+	46, // 45: ssmd.v1.SsmdService.ListIdentities:output_type -> ssmd.v1.ListIdentitiesResponse
+	47, // 46: ssmd.v1.SsmdService.LendCredentials:output_type -> ssmd.v1.LendCredentialsResponse
+	2,  // 47: ssmd.v1.SsmdService.ResolveTarget:output_type -> ssmd.v1.ResolveTargetResponse
+	11, // 48: ssmd.v1.SsmdService.Diagnose:output_type -> ssmd.v1.DiagnoseResponse
+	14, // 49: ssmd.v1.SsmdService.Shutdown:output_type -> ssmd.v1.ShutdownResponse
+	30, // [30:50] is the sub-list for method output_type
+	10, // [10:30] is the sub-list for method input_type
 	10, // [10:10] is the sub-list for extension type_name
 	10, // [10:10] is the sub-list for extension extendee
 	0,  // [0:10] is the sub-list for field type_name
@@ -991,9 +1076,11 @@ func file_ssmd_v1_service_proto_init() {
 	file_ssmd_v1_common_proto_init()
 	file_ssmd_v1_exec_proto_init()
 	file_ssmd_v1_files_proto_init()
+	file_ssmd_v1_identity_proto_init()
 	file_ssmd_v1_job_proto_init()
 	file_ssmd_v1_terminal_proto_init()
 	file_ssmd_v1_tunnel_proto_init()
+	file_ssmd_v1_service_proto_msgTypes[6].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

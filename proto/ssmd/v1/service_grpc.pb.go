@@ -19,24 +19,26 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	SsmdService_Exec_FullMethodName          = "/ssmd.v1.SsmdService/Exec"
-	SsmdService_Run_FullMethodName           = "/ssmd.v1.SsmdService/Run"
-	SsmdService_Terminal_FullMethodName      = "/ssmd.v1.SsmdService/Terminal"
-	SsmdService_ListJobs_FullMethodName      = "/ssmd.v1.SsmdService/ListJobs"
-	SsmdService_AttachJob_FullMethodName     = "/ssmd.v1.SsmdService/AttachJob"
-	SsmdService_KillJob_FullMethodName       = "/ssmd.v1.SsmdService/KillJob"
-	SsmdService_RemoveJob_FullMethodName     = "/ssmd.v1.SsmdService/RemoveJob"
-	SsmdService_Put_FullMethodName           = "/ssmd.v1.SsmdService/Put"
-	SsmdService_Get_FullMethodName           = "/ssmd.v1.SsmdService/Get"
-	SsmdService_Stat_FullMethodName          = "/ssmd.v1.SsmdService/Stat"
-	SsmdService_Dial_FullMethodName          = "/ssmd.v1.SsmdService/Dial"
-	SsmdService_Listen_FullMethodName        = "/ssmd.v1.SsmdService/Listen"
-	SsmdService_ListSessions_FullMethodName  = "/ssmd.v1.SsmdService/ListSessions"
-	SsmdService_CloseSessions_FullMethodName = "/ssmd.v1.SsmdService/CloseSessions"
-	SsmdService_ListTargets_FullMethodName   = "/ssmd.v1.SsmdService/ListTargets"
-	SsmdService_ResolveTarget_FullMethodName = "/ssmd.v1.SsmdService/ResolveTarget"
-	SsmdService_Diagnose_FullMethodName      = "/ssmd.v1.SsmdService/Diagnose"
-	SsmdService_Shutdown_FullMethodName      = "/ssmd.v1.SsmdService/Shutdown"
+	SsmdService_Exec_FullMethodName            = "/ssmd.v1.SsmdService/Exec"
+	SsmdService_Run_FullMethodName             = "/ssmd.v1.SsmdService/Run"
+	SsmdService_Terminal_FullMethodName        = "/ssmd.v1.SsmdService/Terminal"
+	SsmdService_ListJobs_FullMethodName        = "/ssmd.v1.SsmdService/ListJobs"
+	SsmdService_AttachJob_FullMethodName       = "/ssmd.v1.SsmdService/AttachJob"
+	SsmdService_KillJob_FullMethodName         = "/ssmd.v1.SsmdService/KillJob"
+	SsmdService_RemoveJob_FullMethodName       = "/ssmd.v1.SsmdService/RemoveJob"
+	SsmdService_Put_FullMethodName             = "/ssmd.v1.SsmdService/Put"
+	SsmdService_Get_FullMethodName             = "/ssmd.v1.SsmdService/Get"
+	SsmdService_Stat_FullMethodName            = "/ssmd.v1.SsmdService/Stat"
+	SsmdService_Dial_FullMethodName            = "/ssmd.v1.SsmdService/Dial"
+	SsmdService_Listen_FullMethodName          = "/ssmd.v1.SsmdService/Listen"
+	SsmdService_ListSessions_FullMethodName    = "/ssmd.v1.SsmdService/ListSessions"
+	SsmdService_CloseSessions_FullMethodName   = "/ssmd.v1.SsmdService/CloseSessions"
+	SsmdService_ListTargets_FullMethodName     = "/ssmd.v1.SsmdService/ListTargets"
+	SsmdService_ListIdentities_FullMethodName  = "/ssmd.v1.SsmdService/ListIdentities"
+	SsmdService_LendCredentials_FullMethodName = "/ssmd.v1.SsmdService/LendCredentials"
+	SsmdService_ResolveTarget_FullMethodName   = "/ssmd.v1.SsmdService/ResolveTarget"
+	SsmdService_Diagnose_FullMethodName        = "/ssmd.v1.SsmdService/Diagnose"
+	SsmdService_Shutdown_FullMethodName        = "/ssmd.v1.SsmdService/Shutdown"
 )
 
 // SsmdServiceClient is the client API for SsmdService service.
@@ -80,6 +82,11 @@ type SsmdServiceClient interface {
 	CloseSessions(ctx context.Context, in *CloseSessionsRequest, opts ...grpc.CallOption) (*CloseSessionsResponse, error)
 	// ListTargets shows managed nodes. It needs ssm:DescribeInstanceInformation.
 	ListTargets(ctx context.Context, in *ListTargetsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ListTargetsResponse], error)
+	// ListIdentities expands patterns of profiles, or an organization, for ListTargets. Idempotent.
+	ListIdentities(ctx context.Context, in *ListIdentitiesRequest, opts ...grpc.CallOption) (*ListIdentitiesResponse, error)
+	// LendCredentials hands over expiring credentials that a person has got, as with
+	// an MFA code. Only a personal daemon serves it, to its owner.
+	LendCredentials(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[LendCredentialsRequest, LendCredentialsResponse], error)
 	// ResolveTarget returns the id that a route's target stands for. The policy
 	// judges it as the call that it prepares. Idempotent.
 	ResolveTarget(ctx context.Context, in *ResolveTargetRequest, opts ...grpc.CallOption) (*ResolveTargetResponse, error)
@@ -298,6 +305,29 @@ func (c *ssmdServiceClient) ListTargets(ctx context.Context, in *ListTargetsRequ
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type SsmdService_ListTargetsClient = grpc.ServerStreamingClient[ListTargetsResponse]
 
+func (c *ssmdServiceClient) ListIdentities(ctx context.Context, in *ListIdentitiesRequest, opts ...grpc.CallOption) (*ListIdentitiesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListIdentitiesResponse)
+	err := c.cc.Invoke(ctx, SsmdService_ListIdentities_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *ssmdServiceClient) LendCredentials(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[LendCredentialsRequest, LendCredentialsResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &SsmdService_ServiceDesc.Streams[9], SsmdService_LendCredentials_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[LendCredentialsRequest, LendCredentialsResponse]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type SsmdService_LendCredentialsClient = grpc.BidiStreamingClient[LendCredentialsRequest, LendCredentialsResponse]
+
 func (c *ssmdServiceClient) ResolveTarget(ctx context.Context, in *ResolveTargetRequest, opts ...grpc.CallOption) (*ResolveTargetResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ResolveTargetResponse)
@@ -369,6 +399,11 @@ type SsmdServiceServer interface {
 	CloseSessions(context.Context, *CloseSessionsRequest) (*CloseSessionsResponse, error)
 	// ListTargets shows managed nodes. It needs ssm:DescribeInstanceInformation.
 	ListTargets(*ListTargetsRequest, grpc.ServerStreamingServer[ListTargetsResponse]) error
+	// ListIdentities expands patterns of profiles, or an organization, for ListTargets. Idempotent.
+	ListIdentities(context.Context, *ListIdentitiesRequest) (*ListIdentitiesResponse, error)
+	// LendCredentials hands over expiring credentials that a person has got, as with
+	// an MFA code. Only a personal daemon serves it, to its owner.
+	LendCredentials(grpc.BidiStreamingServer[LendCredentialsRequest, LendCredentialsResponse]) error
 	// ResolveTarget returns the id that a route's target stands for. The policy
 	// judges it as the call that it prepares. Idempotent.
 	ResolveTarget(context.Context, *ResolveTargetRequest) (*ResolveTargetResponse, error)
@@ -430,6 +465,12 @@ func (UnimplementedSsmdServiceServer) CloseSessions(context.Context, *CloseSessi
 }
 func (UnimplementedSsmdServiceServer) ListTargets(*ListTargetsRequest, grpc.ServerStreamingServer[ListTargetsResponse]) error {
 	return status.Error(codes.Unimplemented, "method ListTargets not implemented")
+}
+func (UnimplementedSsmdServiceServer) ListIdentities(context.Context, *ListIdentitiesRequest) (*ListIdentitiesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListIdentities not implemented")
+}
+func (UnimplementedSsmdServiceServer) LendCredentials(grpc.BidiStreamingServer[LendCredentialsRequest, LendCredentialsResponse]) error {
+	return status.Error(codes.Unimplemented, "method LendCredentials not implemented")
 }
 func (UnimplementedSsmdServiceServer) ResolveTarget(context.Context, *ResolveTargetRequest) (*ResolveTargetResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ResolveTarget not implemented")
@@ -648,6 +689,31 @@ func _SsmdService_ListTargets_Handler(srv interface{}, stream grpc.ServerStream)
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type SsmdService_ListTargetsServer = grpc.ServerStreamingServer[ListTargetsResponse]
 
+func _SsmdService_ListIdentities_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListIdentitiesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SsmdServiceServer).ListIdentities(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: SsmdService_ListIdentities_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SsmdServiceServer).ListIdentities(ctx, req.(*ListIdentitiesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _SsmdService_LendCredentials_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(SsmdServiceServer).LendCredentials(&grpc.GenericServerStream[LendCredentialsRequest, LendCredentialsResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type SsmdService_LendCredentialsServer = grpc.BidiStreamingServer[LendCredentialsRequest, LendCredentialsResponse]
+
 func _SsmdService_ResolveTarget_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ResolveTargetRequest)
 	if err := dec(in); err != nil {
@@ -734,6 +800,10 @@ var SsmdService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _SsmdService_CloseSessions_Handler,
 		},
 		{
+			MethodName: "ListIdentities",
+			Handler:    _SsmdService_ListIdentities_Handler,
+		},
+		{
 			MethodName: "ResolveTarget",
 			Handler:    _SsmdService_ResolveTarget_Handler,
 		},
@@ -796,6 +866,12 @@ var SsmdService_ServiceDesc = grpc.ServiceDesc{
 			StreamName:    "ListTargets",
 			Handler:       _SsmdService_ListTargets_Handler,
 			ServerStreams: true,
+		},
+		{
+			StreamName:    "LendCredentials",
+			Handler:       _SsmdService_LendCredentials_Handler,
+			ServerStreams: true,
+			ClientStreams: true,
 		},
 	},
 	Metadata: "ssmd/v1/service.proto",

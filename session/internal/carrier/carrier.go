@@ -35,6 +35,8 @@ type Config struct {
 	Log    *zap.Logger
 	// SilenceLimit is how long a busy session may go unheard; 25 seconds if zero.
 	SilenceLimit time.Duration
+	// AgentTimeout bounds the wait for the agent's first word; 30 seconds if zero.
+	AgentTimeout time.Duration
 	// OnHealth is called from a Turn whenever Health has changed, with no lock held.
 	OnHealth func()
 	// OnState, if set, is told the time spent in each state of a phase.

@@ -169,7 +169,7 @@ func (d *Direct) Watch(now time.Time, limit time.Duration) (next time.Time) {
 	case d.State < phases.Open || d.Err != nil:
 		return time.Time{}
 	case d.State < phases.Ready:
-		reason, limit = fault.AgentSilent, agentTimeout
+		reason, limit = fault.AgentSilent, cmp.Or(d.Config.AgentTimeout, agentTimeout)
 		silence = min(now.Sub(d.since), now.Sub(d.excused))
 	case d.Link.UnansweredSince.IsZero():
 		return time.Time{}

@@ -35,6 +35,8 @@ type Scope struct{ Region, Endpoint, Account string }
 type Request struct {
 	Target, Document, Reason string
 	Parameters               map[string][]string
+	// Container, as ecs:CLUSTER/TASK/NAME, has ECS run Command in place of a document.
+	Container, Command string
 }
 
 // Ticket admits one socket to a session.

@@ -73,6 +73,8 @@ func (s *session) start() (ticket connector.Ticket, err error) {
 		retries := maxStartRetries
 		if failure.Reason == fault.Throttled {
 			retries = maxThrottledRetries
+		} else if s.spec.Container != "" { // it may have taken one of two places
+			retries = 0
 		}
 		if !connector.Transient(failure) || failures >= retries {
 			return ticket, failure

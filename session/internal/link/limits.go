@@ -19,6 +19,8 @@ const (
 	// The agent allows 15 seconds for the key, counted from its request.
 	keyTimeout    = 14 * time.Second
 	resumeTimeout = 45 * time.Second
+	// The agent sleeps a second before it reads, and waits two for its last acknowledgements.
+	lingerTimeout = 4 * time.Second
 
 	maxStartRetries     = 2
 	maxThrottledRetries = 8

@@ -38,6 +38,7 @@ type session struct {
 	outgoing     [][]byte
 	afterTurn    []func()
 	sawMalformed bool
+	closed       bool // by the service's word
 }
 
 type event func(now time.Time)
@@ -58,9 +59,13 @@ func (s *session) Run(peer Peer) error {
 		peer.Fail(time.Now(), fault.Panicked())
 		peer.Turn(time.Now(), nil)
 	}
+	endsItself := s.spec.Container != "" // its caller may have no leave to terminate it
+	if endsItself {
+		s.survive(s.linger)
+	}
 	s.cancel()
 	s.tasks.Wait()
-	if s.id == "" {
+	if s.id == "" || endsItself && s.closed {
 		return nil
 	}
 	var err error = fault.Panicked()
@@ -261,6 +266,7 @@ func (s *session) receive(now time.Time, message []byte) {
 	case err != nil:
 		s.peer.Fail(now, fault.Wrap(err, fault.CorruptOutput, fault.HintRerun))
 	case got.Closed:
+		s.closed = true
 		s.peer.Fail(now, sessionEnded(got.CloseReason))
 	case got.KeyRequest != nil:
 		s.spawn(func() error { return s.fetchKey(got.KeyRequest) })

@@ -2,7 +2,14 @@ package scheduler
 
 import "time"
 
+// MaxPerContainer is what ECS's agent serves. A third session stays silent, and a fourth wedges it for good.
+const MaxPerContainer = 2
+
 const (
+	// The service ends a container's session after this long without input.
+	containerIdleTimeout = 20 * time.Minute
+	// A session that is billed stays so many times as long while it is idle.
+	billedIdleFactor = 3
 	// Each is a process of the agent's.
 	maxTerminalsPerNode = 32
 	// A session that comes free this soon is quicker than a new one.

@@ -10,6 +10,8 @@ import (
 type NodeKey struct {
 	Region, Endpoint, Target string
 	Class                    Class
+	// Billed marks a node on which each session costs money.
+	Billed bool
 }
 
 // Class sets some of a node's sessions apart, under a cap of their own.
@@ -20,6 +22,8 @@ const (
 	Runners Class = iota
 	Ports
 	Terminals
+	// Containers has all of a container's sessions, whatever they carry.
+	Containers
 )
 
 // Key is what requests to one node must have in common to share a session.
@@ -40,6 +44,7 @@ func (k Key) shell() shell { return shell{k.Identity, k.Document} }
 type node struct {
 	key      NodeKey
 	sessions []*Session // the oldest first
+	closing  []*Session // of a container
 	queues   map[Key]*queue
 	callers  []*caller // those with waiters
 	reserved reservation

@@ -46,10 +46,26 @@ func (p *pass) openMoreSessions(q *queue) {
 	}
 	for {
 		w := p.firstUnprovidedFor(q)
-		if w == nil || !p.open(w) {
+		if w == nil || !p.mayOpenAnother(w) || !p.open(w) {
 			return
 		}
 	}
+}
+
+// mayOpenAnother spends no scarce or billed session on speed alone, unless that
+// was asked for. It does let a request pass operations that show no sign of ending.
+func (p *pass) mayOpenAnother(w *Waiter) bool {
+	node := p.node.key
+	isDear := node.Class == Containers || node.Billed && node.Class == Runners
+	if live, _ := p.node.count(w.Key); !isDear || live < w.MaxSessions {
+		return true
+	}
+	return !slices.ContainsFunc(p.node.sessions, func(session *Session) bool {
+		if session.key != w.Key || session.retiring {
+			return false
+		}
+		return len(session.leases) == 0 || !p.dueOrWake(session.leases[len(session.leases)-1].since.Add(shortOperation))
+	})
 }
 
 // firstUnprovidedFor returns a waiter that the opening sessions will not serve.
@@ -86,6 +102,9 @@ func (p *pass) open(w *Waiter) bool {
 
 // startIsUnderWay holds a start back on a node that is not known to take two at once.
 func (p *pass) startIsUnderWay() bool {
+	if p.node.key.Class == Containers { // one that stays silent shows that others have taken the rest
+		return slices.ContainsFunc(p.node.sessions, (*Session).opening)
+	}
 	takesSeveral := !p.node.serial && len(p.node.capacity) > 0
 	if takesSeveral || p.node.key.Class == Ports {
 		return false
@@ -98,6 +117,9 @@ func (p *pass) startIsUnderWay() bool {
 // makeRoomOnNode closes another key's idle session if need be, or reserves one that will be idle soon.
 func (p *pass) makeRoomOnNode(w *Waiter) bool {
 	n := p.node
+	if n.key.Class == Containers {
+		return p.makeRoomInContainer(w)
+	}
 	limit := [...]int{
 		Runners: max(p.config.MaxPerNode, w.MaxSessions), Ports: p.config.MaxPortsPerNode, Terminals: maxTerminalsPerNode,
 	}[n.key.Class]
@@ -114,11 +136,18 @@ func (p *pass) makeRoomOnNode(w *Waiter) bool {
 	if !callerHasOne { // one caller cannot keep another off a node
 		return true
 	}
-	// Others' short commands must not keep a request from ever getting a session.
-	if spare != nil && n.reserved.session == nil && !n.has(w.Key) && !p.dueOrWake(spare.leases[0].since.Add(shortOperation)) {
-		n.reserved = reservation{session: spare, arrival: w.arrival}
+	if spare != nil {
+		p.reserve(spare, w)
 	}
 	return p.mayPassTransfers(live, limit, w)
+}
+
+// reserve keeps others' short commands from holding a request off for ever.
+func (p *pass) reserve(busy *Session, w *Waiter) {
+	n := p.node
+	if n.reserved.session == nil && !n.has(w.Key) && !p.dueOrWake(busy.leases[0].since.Add(shortOperation)) {
+		n.reserved = reservation{session: busy, arrival: w.arrival}
+	}
 }
 
 // soonestFree returns the ready session of another key that has been idle longest, or else busy for the shortest time.

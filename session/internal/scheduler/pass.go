@@ -16,6 +16,7 @@ type pass struct {
 func (s *Scheduler) visit(now time.Time, n *node) {
 	p := pass{Scheduler: s, node: n, now: now}
 	p.expire()
+	p.freePlaces()
 	p.serve()
 	reserved := n.reserved
 	p.openSessions()
@@ -132,16 +133,20 @@ func (p *pass) closeUnwanted() {
 
 func (p *pass) unwanted(session *Session) bool {
 	if session.opening() {
-		worthFinishing := session.paidFor && session.key.Private == 0
+		worthFinishing := session.paidFor && (session.key.Private == 0 || p.node.key.Class == Containers)
 		return p.node.queues[session.key] == nil && !worthFinishing
 	}
 	isSpent := session.retiring || session.key.Private != 0
-	return session.unused() && (isSpent || p.dueOrWake(session.lastUsed.Add(p.config.IdleTimeout)))
+	idleTimeout := p.config.IdleTimeout
+	if p.node.key.Billed {
+		idleTimeout *= billedIdleFactor
+	}
+	return session.unused() && (isSpent || p.dueOrWake(session.lastUsed.Add(idleTimeout)))
 }
 
 func (p *pass) forgetIfEmpty() {
 	n := p.node
-	if len(n.sessions)+len(n.queues) > 0 {
+	if len(n.sessions)+len(n.closing)+len(n.queues) > 0 {
 		return
 	}
 	clear(n.capacity) // it stands for proof that the node works

@@ -106,6 +106,11 @@ func (w *Waiter) Obstacle() Obstacle {
 			return Obstacle{Opening: session}
 		}
 	}
+	for _, session := range w.queue.node.sessions {
+		if w.Node.Class == Containers && session.opening() {
+			return Obstacle{Opening: session}
+		}
+	}
 	return Obstacle{FailedStart: w.queue.failure}
 }
 

@@ -24,6 +24,7 @@ type Session struct {
 	idle        *list.Element
 
 	created, lastUsed, expires time.Time
+	heldUntil                  time.Time // when it leaves its node's closing; zero until that is known
 }
 
 // capacity counts connections apart, so that they cannot crowd out commands.
@@ -223,6 +224,9 @@ func (s *Scheduler) markNotIdle(session *Session) {
 func (s *Scheduler) discard(session *Session) {
 	n := session.node
 	n.sessions = slices.DeleteFunc(n.sessions, func(other *Session) bool { return other == session })
+	if n.key.Class == Containers {
+		n.closing = append(n.closing, session)
+	}
 	s.markNotIdle(session)
 	session.discarded = true
 	s.sessions--

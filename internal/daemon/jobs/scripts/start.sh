@@ -20,7 +20,7 @@ detach() {
 	if command -v setsid >/dev/null; then exec setsid setsid "$@"; fi
 	[ -n "$BASH_VERSION" ] || fail 'jobs need setsid'
 	set -m
-	"$@" &
+	"$@" <&0 &
 }
 
 if [ ! -d "$_job" ]; then

@@ -33,11 +33,11 @@ type Carrier struct {
 	reported scheduler.Health
 }
 
-// New returns a carrier at the start of PRE. It fills in the machine's nonce and silence limit.
+// New returns a carrier at the start of PRE. It fills in the machine's nonce and its limits on silence.
 func New(config carrier.Config, machine phases.Config) *Carrier {
 	var nonce [4]byte
 	rand.Read(nonce[:])
-	machine.SilenceLimit = config.SilenceLimit
+	machine.SilenceLimit, machine.AgentTimeout = config.SilenceLimit, config.AgentTimeout
 	machine.Nonce = hex.EncodeToString(nonce[:])
 	c := &Carrier{config: config, machine: phases.NewMachine(time.Now(), machine)}
 	c.link.AwaitingQuota = true

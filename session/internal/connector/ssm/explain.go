@@ -49,10 +49,14 @@ func (c *Connector) Explain(action, resource string, err error) *fault.Error {
 		e.Reason = fault.CredentialsRejected
 		e.Cause = fmt.Sprintf("AWS rejects the credentials of %s: %s", c.label, message)
 		e.Hint = "renew the credentials, and check this machine's clock"
+	case "ClusterNotFound", "ServiceNotFound":
+		e.Reason = fault.NoSuchTarget
+		e.Cause = fmt.Sprintf("there is no %s in %s, as seen by %s: %s", resource, c.config.Region, c.label, message)
+		e.Hint = "`ssmd targets --ecs` lists the containers"
 	case "InvalidDocument":
 		e.Reason = fault.InvalidDocument
 		e.Hint = "check the document's name and region; name none for the default shell"
-	case "Validation", "InvalidParameters":
+	case "Validation", "InvalidParameters", "InvalidParameter":
 		e.Reason = fault.InvalidArgument
 		e.Hint = ""
 	case "Throttling", "TooManyRequests", "RequestLimitExceeded":

@@ -1,4 +1,4 @@
-// Package ssm is the connector for Session Manager's StartSession.
+// Package ssm is the connector for Session Manager, whose sessions StartSession or ECS's ExecuteCommand starts.
 package ssm
 
 import (
@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/aws/arn"
+	"github.com/aws/aws-sdk-go-v2/service/ecs"
 	"github.com/aws/aws-sdk-go-v2/service/kms"
 	"github.com/aws/aws-sdk-go-v2/service/ssm"
 	"github.com/aws/aws-sdk-go-v2/service/sts"
@@ -26,6 +28,7 @@ type Connector struct {
 	label, account string
 	ssm            func() *ssm.Client
 	kms            func() *kms.Client
+	ecs            func() *ecs.Client
 	arn            atomic.Pointer[string]
 }
 
@@ -36,13 +39,21 @@ func New(config aws.Config, label, account string) *Connector {
 	return &Connector{
 		config: config, label: label, account: account,
 		ssm: sync.OnceValue(func() *ssm.Client { return ssm.NewFromConfig(config, once) }),
+		ecs: sync.OnceValue(func() *ecs.Client {
+			return ecs.NewFromConfig(config, func(o *ecs.Options) { o.Retryer, o.RetryMaxAttempts = aws.NopRetryer{}, 0 })
+		}),
 		kms: sync.OnceValue(func() *kms.Client { return kms.NewFromConfig(config) }),
 	}
 }
 
 // Scope has an Endpoint only if one replaces SSM's usual one.
 func (c *Connector) Scope() connector.Scope {
-	return connector.Scope{Region: c.config.Region, Endpoint: aws.ToString(c.ssm().Options().BaseEndpoint), Account: c.account}
+	scope := connector.Scope{Region: c.config.Region, Endpoint: aws.ToString(c.ssm().Options().BaseEndpoint), Account: c.account}
+	if caller := c.arn.Load(); caller != nil && c.account == "" {
+		parsed, _ := arn.Parse(*caller) // the account stays unknown
+		scope.Account = parsed.AccountID
+	}
+	return scope
 }
 
 // Authenticate renews the credentials if they are due.
@@ -70,8 +81,11 @@ func (c *Connector) CallerARN(ctx context.Context) (string, error) {
 	return arn, nil
 }
 
-// Start calls StartSession.
+// Start calls StartSession or ExecuteCommand.
 func (c *Connector) Start(ctx context.Context, request connector.Request) (connector.Ticket, error) {
+	if request.Container != "" {
+		return c.executeCommand(ctx, request)
+	}
 	out, err := c.ssm().StartSession(ctx, &ssm.StartSessionInput{
 		Target: &request.Target, DocumentName: optional(request.Document), Reason: optional(request.Reason),
 		Parameters: request.Parameters,

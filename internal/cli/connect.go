@@ -1,0 +1,97 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"github.com/ssmd/ssmd/client"
+	"github.com/ssmd/ssmd/internal/front/fleet"
+)
+
+func (c *common) address() string { return cmp.Or(c.addr, os.Getenv("SSMD_ADDR")) }
+
+// dial only makes the client.
+func (c *common) dial() (*client.Client, error) {
+	options, err := client.OptionsFromEnv(c.addr)
+	if err == nil && options.Addr == "" {
+		options.Executable, err = os.Executable()
+	}
+	if err != nil {
+		return nil, err
+	}
+	return client.New(options)
+}
+
+// connect is for one node. It asks for what only a person can give, and points the route at the node's account and region.
+func (c *common) connect() (*client.Client, error) {
+	daemon, scope, err := c.connectWide()
+	if err != nil {
+		return nil, err
+	}
+	switch {
+	case !scope.Wide():
+		err = c.login(context.Background(), daemon, c.route)
+	case c.route.Target == "":
+		err = errors.New("--profiles, --regions and --org-role need a TARGET to look for")
+	default:
+		c.route, err = scope.Locate(context.Background(), daemon, c.route)
+	}
+	if err != nil {
+		_ = daemon.Close()
+		return nil, err
+	}
+	c.scope = fleet.Scope{}
+	return daemon, nil
+}
+
+// connectWide is for many nodes. The scope asks for each profile's credentials.
+func (c *common) connectWide() (*client.Client, fleet.Scope, error) {
+	scope := c.scope
+	switch {
+	case len(scope.Profiles) > 0 && c.route.Profile != "":
+		return nil, scope, errors.New("give only one of --profile and --profiles")
+	case len(scope.Regions) > 0 && c.route.Region != "":
+		return nil, scope, errors.New("give only one of --region and --regions")
+	}
+	daemon, err := c.dial()
+	scope.Login = func(ctx context.Context, route client.Route) error { return c.login(ctx, daemon, route) }
+	return daemon, scope, err
+}
+
+func (c *common) addScopeFlags(flags *pflag.FlagSet) {
+	flags.Var((*listFlag)(&c.scope.Profiles), "profiles", "look for nodes with every AWS profile that matches `GLOB,...`")
+	flags.Var((*listFlag)(&c.scope.Regions), "regions", "look for nodes in each of `REGION,...`")
+	flags.Func("org-role", "look for nodes in every account of the organization, as the role of this `name`", func(role string) error {
+		c.scope.OrgRole = role
+		return notEmpty(role)
+	})
+}
+
+// notEmpty keeps an unset variable from quietly changing which nodes are chosen.
+func notEmpty(text string) error {
+	if text == "" {
+		return errors.New("it is empty")
+	}
+	return nil
+}
+
+// listFlag takes commas, and may be repeated.
+type listFlag []string
+
+func (l *listFlag) Type() string   { return "list" }
+func (l *listFlag) String() string { return strings.Join(*l, ",") }
+
+func (l *listFlag) Set(text string) error {
+	for item := range strings.SplitSeq(text, ",") {
+		if item = strings.TrimSpace(item); item != "" && !slices.Contains(*l, item) {
+			*l = append(*l, item)
+		}
+	}
+	return notEmpty(l.String())
+}

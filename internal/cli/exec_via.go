@@ -1,0 +1,49 @@
+package cli
+
+import (
+	"crypto/rand"
+	"errors"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/ssmd/ssmd/internal/daemon/access"
+	"github.com/ssmd/ssmd/internal/fault"
+)
+
+// Run Command holds no session, so far more nodes can wait at once.
+const runCommandConcurrency = 1000
+
+func (o *execOptions) addViaFlag(flags *pflag.FlagSet) {
+	const usage = "the `route`: session, or run-command for many nodes and little output, as root; AWS then keeps the command and its stdin"
+	flags.Func("via", usage, func(route string) error {
+		o.runCommand = route == access.FeatureRunCommand
+		if !o.runCommand && route != "session" {
+			return errors.New("expected session or run-command")
+		}
+		return nil
+	})
+}
+
+// prepareRunCommand names one job for all nodes, so that they can share their calls to AWS.
+func (o *execOptions) prepareRunCommand(cmd *cobra.Command) error {
+	changed := cmd.Flags().Changed
+	if !o.runCommand {
+		return nil
+	}
+	if changed("env") {
+		return errors.New(fault.RunCommandTakesNoEnv().Cause)
+	}
+	if !changed("job") {
+		o.job.name = access.FeatureRunCommand + "-" + strings.ToLower(rand.Text()[:16])
+	}
+	if !changed("concurrency") {
+		o.fleet.concurrency = runCommandConcurrency
+	}
+	if isTerminal(os.Stderr) && !o.fleet.dryRun {
+		say(os.Stderr, "sending the job %s by Run Command; AWS keeps the command and its stdin", o.job.name)
+	}
+	return nil
+}

@@ -1,0 +1,49 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"os"
+	"syscall"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/ssmd/ssmd/client"
+	"github.com/ssmd/ssmd/internal/daemon/identity"
+	"github.com/ssmd/ssmd/internal/fault"
+	"github.com/ssmd/ssmd/internal/front/prompt"
+	ssmdv1 "github.com/ssmd/ssmd/proto/ssmd/v1"
+)
+
+// login asks on the terminal for what a personal daemon cannot get by itself. With no terminal it does nothing.
+func (c *common) login(ctx context.Context, daemon *client.Client, route client.Route) error {
+	if c.neverAsk || c.address() != "" || !identity.MayPrompt() {
+		return nil
+	}
+	terminal := prompt.Open()
+	if terminal == nil {
+		return nil
+	}
+	defer terminal.Close()
+	waiting := time.AfterFunc(3*time.Second, func() { say(terminal, "waiting for credentials, or for a prompt on another terminal") })
+	defer waiting.Stop()
+	return daemon.LendCredentials(ctx, route, func(ctx context.Context) (*ssmdv1.Loan, error) {
+		waiting.Stop()
+		return obtainLoan(ctx, terminal, route)
+	})
+}
+
+func obtainLoan(ctx context.Context, terminal *os.File, route client.Route) (*ssmdv1.Loan, error) {
+	person := identity.Person{Terminal: terminal, AskCode: func(serial string) (string, error) { return prompt.Code(ctx, terminal, serial) }}
+	dir, _ := syscall.Getwd() // as the client tells it to the daemon
+	loan, err := person.Obtain(ctx, identity.Selector{Profile: route.Profile, Region: route.Region, Dir: dir})
+	if e, failed := errors.AsType[*fault.Error](err); failed {
+		return nil, &client.Error{Reason: string(e.Reason), Cause: e.Cause, Hint: e.Hint}
+	}
+	keys := loan.Credentials
+	return &ssmdv1.Loan{
+		Key: loan.Key, AccessKeyId: keys.AccessKeyID, SecretAccessKey: keys.SecretAccessKey, SessionToken: keys.SessionToken,
+		Expires: timestamppb.New(keys.Expires),
+	}, err
+}

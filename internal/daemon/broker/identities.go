@@ -1,0 +1,32 @@
+package broker
+
+import (
+	"context"
+
+	"github.com/ssmd/ssmd/internal/daemon/access"
+	"github.com/ssmd/ssmd/internal/daemon/identity"
+	"github.com/ssmd/ssmd/internal/fault"
+)
+
+// Profiles returns the daemon's AWS profiles that match the patterns. The policy judges each when it is used.
+func (c *Call) Profiles(patterns []string) ([]string, error) { return identity.Profiles(patterns) }
+
+// OrganizationRoles returns the role to assume in each active account of an identity's organization.
+func (c *Call) OrganizationRoles(ctx context.Context, selector identity.Selector, role string) ([]identity.AccountRole, error) {
+	if selector.RoleARN != "" {
+		return nil, fault.Invalid("an organization's role cannot be assumed on top of --role-arn; put that role in a profile")
+	}
+	id, err := c.identify(ctx, Route{Identity: selector}, &access.Request{})
+	if err != nil {
+		return nil, err
+	}
+	return identity.OrganizationRoles(ctx, id, role)
+}
+
+// Borrow calls ask if an identity needs credentials that only a person can get.
+func (c *Call) Borrow(ctx context.Context, selector identity.Selector, ask func(context.Context) (identity.Loan, error)) error {
+	if c.broker.config.Borrow == nil || !c.caller.Owner {
+		return &fault.Error{Reason: fault.PolicyDenied, Cause: "only a personal daemon takes credentials, and only from its owner"}
+	}
+	return c.broker.config.Borrow(ctx, selector, ask)
+}

@@ -1,0 +1,95 @@
+package identity
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/aws/arn"
+	"github.com/aws/aws-sdk-go-v2/service/organizations"
+	"github.com/aws/aws-sdk-go-v2/service/organizations/types"
+
+	"github.com/ssmd/ssmd/internal/fault"
+	"github.com/ssmd/ssmd/session"
+)
+
+// Profiles returns those that match each pattern in turn, in which * and ? are special. One that matches none is an error.
+func Profiles(patterns []string) (matched []string, _ error) {
+	names := readFiles().profiles()
+	for _, pattern := range patterns {
+		shape, err := regexp.Compile("^" + strings.NewReplacer(`\*`, ".*", `\?`, ".").Replace(regexp.QuoteMeta(pattern)) + "$")
+		if err != nil || !slices.ContainsFunc(names, shape.MatchString) {
+			return nil, &fault.Error{
+				Reason: fault.NoCredentials, Cause: fmt.Sprintf("no AWS profile matches %.100q", pattern), Hint: "`aws configure list-profiles` shows the names",
+			}
+		}
+		for _, name := range names {
+			if shape.MatchString(name) && !slices.Contains(matched, name) {
+				matched = append(matched, name)
+			}
+		}
+	}
+	return matched, nil
+}
+
+func (f awsFiles) profiles() (names []string) {
+	t := translation{processes: map[string]process{}}
+	for _, s := range t.sections(f.settings, sectionName, "") {
+		if name, isProfile := strings.CutPrefix(s.name, "profile "); isProfile || name == "default" {
+			names = append(names, showComments.Replace(name))
+		}
+	}
+	for _, s := range t.sections(f.keys, hideComments.Replace, "")[1:] {
+		names = append(names, s.spelling)
+	}
+	return slices.Compact(slices.Sorted(slices.Values(names)))
+}
+
+// AccountRole is the way into one account. The identity's own takes no role.
+type AccountRole struct{ Account, RoleARN string }
+
+// OrganizationRoles lists the active accounts. role is a name, or an ARN with {account} in it.
+func OrganizationRoles(ctx context.Context, id *session.Identity, role string) (roles []AccountRole, _ error) {
+	callerARN, err := id.CallerARN(ctx)
+	if err != nil {
+		return nil, err
+	}
+	caller, _ := arn.Parse(callerARN) // the check below fails then
+	pattern := role
+	if !strings.HasPrefix(role, "arn:") {
+		pattern = "arn:" + caller.Partition + ":iam::{account}:role/" + role
+	}
+	roleIn := func(account string) string { return strings.ReplaceAll(pattern, "{account}", account) }
+	if !strings.Contains(pattern, "{account}") || (Selector{RoleARN: roleIn(caller.AccountID)}).validate() != nil {
+		return nil, fault.Invalid(fmt.Sprintf("%.80q is not a role's name, or an ARN such as arn:aws:iam::{account}:role/ops", role))
+	}
+	client := organizations.NewFromConfig(id.Config().AWS, func(o *organizations.Options) { o.RetryMaxAttempts = 8 })
+	for pages := organizations.NewListAccountsPaginator(client, &organizations.ListAccountsInput{}); pages.HasMorePages(); {
+		page, err := pages.NextPage(ctx)
+		if err != nil {
+			return nil, cmp.Or[error](ctx.Err(), explainOrganization(id, err))
+		}
+		for _, account := range page.Accounts {
+			switch number := aws.ToString(account.Id); {
+			case account.State != types.AccountStateActive:
+			case number == caller.AccountID:
+				roles = append(roles, AccountRole{Account: number})
+			default:
+				roles = append(roles, AccountRole{Account: number, RoleARN: roleIn(number)})
+			}
+		}
+	}
+	return roles, nil
+}
+
+func explainOrganization(id *session.Identity, err error) error {
+	e := id.Explain("organizations:ListAccounts", "*", err)
+	if e.Reason.In(fault.AccessDenied, fault.AWSError) {
+		e.Hint += ". It works only from the management account or a delegated administrator; --profiles needs neither"
+	}
+	return e
+}

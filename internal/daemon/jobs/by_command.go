@@ -1,0 +1,207 @@
+package jobs
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/ssmd/ssmd/internal/daemon/nodescript"
+	"github.com/ssmd/ssmd/internal/daemon/runcommand"
+	"github.com/ssmd/ssmd/internal/fault"
+	"github.com/ssmd/ssmd/phases"
+	"github.com/ssmd/ssmd/session"
+)
+
+const (
+	// As base64, and beside the record, it stays under the 24,000 characters that AWS returns.
+	commandRoom = 16_000
+	// It is no base64.
+	endOfAnswer     = "ssmd-end"
+	defaultPatience = time.Minute
+	statusTooLate   = 32
+)
+
+// Sender runs a script by Run Command.
+type Sender func(context.Context, runcommand.Request) (output string, err error)
+
+// StartBy is Start by way of Run Command. Only output that does not fit in its answer takes a session.
+func (n Node) StartBy(ctx context.Context, send Sender, spec *Spec, follower Follower) (*Job, error) {
+	fingerprint, err := spec.fingerprint(n.Request.Target)
+	if err != nil {
+		return nil, err
+	}
+	if follower.From.ID != "" { // its stdin has not been sent again
+		fingerprint = nil
+	}
+	request, err := n.commandRequest(spec, follower, fingerprint)
+	if err != nil {
+		return nil, err
+	}
+	output, err := send(ctx, request)
+	for errors.Is(err, runcommand.ErrTimedOut) { // the job goes on, and the next script finds it
+		if output, err = send(ctx, request); err != nil {
+			err = explain(fault.From(err), true)
+		}
+	}
+	if err != nil {
+		return nil, explain(fault.From(err), fault.From(err).MayHaveStarted)
+	}
+	answer, err := readAnswer(spec.Name, output)
+	if err != nil {
+		return nil, err
+	}
+	if err := answer.job.check(follower.From.ID, fingerprint); err != nil {
+		return nil, err
+	}
+	n.User = cmp.Or(n.User, answer.user)
+	return answer.job, n.deliver(ctx, answer, follower)
+}
+
+func (n Node) commandRequest(spec *Spec, follower Follower, fingerprint []string) (runcommand.Request, error) {
+	stdin, err := io.ReadAll(io.LimitReader(spec.Stdin.Reader(), runcommand.MaxScript))
+	if err != nil {
+		return runcommand.Request{}, err
+	}
+	unsalted, err := spec.fingerprint("")
+	settings := fmt.Sprint(spec.Timeout, spec.Command.Grace, spec.MaxRecord, follower.Detach, follower.From.ID == "")
+	request := runcommand.Request{
+		Identity: n.Request.Identity, Node: n.Request.Target, Data: strings.Join(fingerprint, "."), End: endOfAnswer,
+		Key:      fmt.Sprintf("%q", append(unsalted, n.Request.Caller, n.User, spec.Name, settings)),
+		Comment:  fmt.Sprintf("%.100s", cmp.Or(n.Request.Reason, "ssmd job "+spec.Name)),
+		Patience: max(cmp.Or(n.Request.ConnectTimeout, defaultPatience), n.Request.Wait),
+	}
+	request.Script = func(fingerprints map[string]string, notAfter time.Time) string {
+		s := armForCommand(spec, follower, fingerprints, notAfter)
+		return wrap(s.command("", "").ForUnix(), stdin, n.User)
+	}
+	const otherNodes = runcommand.MaxNodes * 210 // for their ids and fingerprints
+	if len(request.Script(nil, time.Now()))+otherNodes > runcommand.MaxScript {
+		return request, fault.RunCommandTooLarge()
+	}
+	return request, err
+}
+
+// armForCommand makes the step that many nodes share.
+func armForCommand(spec *Spec, follower Follower, fingerprints map[string]string, notAfter time.Time) *step {
+	s := newStep("arrive open collect", spec.Name)
+	if follower.Detach {
+		s.scripts = "arrive open"
+	}
+	s.set("room", commandRoom)
+	if follower.From.ID == "" {
+		s.scripts = strings.Replace(s.scripts, "open", "start open", 1)
+		spec.arm(s, nil)
+	}
+	var table strings.Builder
+	for node, fingerprint := range fingerprints {
+		table.WriteString(" " + node + "=" + fingerprint)
+	}
+	s.set("fingerprints", &table)
+	s.set("not_after", notAfter.Unix())
+	return s
+}
+
+// wrap leaves nothing of the caller's in clear, as the agent would fill in {{ssm:NAME}}.
+func wrap(script string, stdin []byte, user string) string {
+	encode := base64.StdEncoding.EncodeToString
+	return fmt.Sprintf("_as=%s\n_end=%s\n_script=%s\n_stdin=%s\n%s",
+		phases.Quote(user), endOfAnswer, encode([]byte(script)), encode(stdin), nodescript.Join(sources, "wrapper", ".sh"))
+}
+
+// answer is what wrapper.sh has printed.
+type answer struct {
+	user           string // as whom the agent runs scripts
+	job            *Job
+	stdout, stderr bytes.Buffer
+}
+
+func readAnswer(name, output string) (*answer, error) {
+	encoded, _, isWhole := strings.Cut(output, endOfAnswer)
+	decoded, err := base64.StdEncoding.DecodeString(encoded)
+	user, body, _ := bytes.Cut(decoded, []byte("\n"))
+	lastLine := bytes.LastIndexByte(body, '\n')
+	if !isWhole || err != nil || lastLine < 0 {
+		return nil, &fault.Error{Reason: fault.CorruptOutput, MayHaveStarted: true, Cause: "Run Command's answer is cut or damaged: " + nodescript.Summary(output)}
+	}
+	status, _ := strconv.ParseInt(string(body[lastLine+1:]), 10, 64) // it only explains an answer that is not whole
+	body = body[:lastLine]
+
+	a := &answer{user: string(user), job: &Job{Name: name}}
+	var complaints, first, last nodescript.Complaints
+	parts := sections{mark: firstMark(body), writers: []io.Writer{&complaints, &first, &a.stderr, &last, &a.stdout}}
+	_, _ = parts.Write(body) // none of the writers fails
+	_, _ = a.stdout.Write(parts.held)
+	switch {
+	case status == statusTooLate:
+		return nil, &fault.Error{Reason: fault.JobError, Cause: "the node did not start the job, as by its clock the command had come too late", Hint: "check both clocks"}
+	case parts.passed < firstReported:
+		return nil, scriptError(name, status, string(complaints))
+	}
+	a.job.readReport(string(first))
+	if parts.passed == lastReported {
+		a.job.readReport(string(last))
+	}
+	return a, nil
+}
+
+// firstMark learns the step's mark from its answer, since another node's caller may have made the step.
+func firstMark(body []byte) []byte {
+	_, after, _ := bytes.Cut(body, []byte("\x1e"))
+	return append([]byte("\x1e"), after[:min(len(after), nonceSize)]...)
+}
+
+func (n Node) deliver(ctx context.Context, a *answer, follower Follower) error {
+	job := a.job
+	if !follower.Detach && job.State() == Running {
+		return scriptError(job.Name, 0, "")
+	}
+	if err := follower.OnFound(session.Info{Target: n.Request.Target, User: n.User}, job); err != nil {
+		return err
+	}
+	if follower.Detach && job.State() == Lost {
+		return job.lost()
+	}
+	if follower.Detach {
+		return nil
+	}
+	overflows := a.stdout.Len()+a.stderr.Len() >= commandRoom
+	from := &follower.From
+	a.stdout.Next(int(from.Stdout))
+	a.stderr.Next(int(from.Stderr))
+	_, errOut := a.stdout.WriteTo(counted{follower.Stdout, &from.Stdout})
+	_, errErr := a.stderr.WriteTo(counted{follower.Stderr, &from.Stderr})
+	if err := cmp.Or(errOut, errErr); err != nil {
+		return err
+	}
+	if overflows {
+		return n.fetchRest(ctx, job, follower)
+	}
+	return job.verdict([2]int64{from.Stdout, from.Stderr})
+}
+
+func (n Node) fetchRest(ctx context.Context, job *Job, follower Follower) error {
+	follower.From.ID = job.ID
+	follower.OnFound = func(session.Info, *Job) error { return nil }
+	rest := &attachment{Follower: follower, node: n, name: job.Name}
+	err := n.persist(ctx, false, func(onContact func()) error { return rest.attempt(ctx, onContact) })
+	e, failed := errors.AsType[*fault.Error](err)
+	switch {
+	case failed && ctx.Err() == nil && job.State() != Lost:
+		return &fault.Error{
+			Reason: fault.JobOutputCut, MayHaveStarted: true, JobStatus: new(job.Status),
+			Cause: fmt.Sprintf("the job %s ended with status %d, but Run Command returns only %d bytes of its output, and no session could fetch the rest: %s",
+				job.Name, job.Status, commandRoom, e.Cause),
+			Hint: fmt.Sprintf("ssmd job attach --user %s %s %s", phases.Quote(n.User), n.Request.Target, job.Name),
+		}
+	case err != nil && job.State() != Lost:
+		return err
+	}
+	return job.verdict([2]int64{rest.From.Stdout, rest.From.Stderr})
+}

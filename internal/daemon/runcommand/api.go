@@ -1,0 +1,129 @@
+package runcommand
+
+import (
+	"context"
+	"math/rand/v2"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/ssm"
+	"github.com/aws/aws-sdk-go-v2/service/ssm/types"
+	"golang.org/x/time/rate"
+
+	"github.com/ssmd/ssmd/internal/fault"
+	"github.com/ssmd/ssmd/session"
+)
+
+// The actions.
+const (
+	sendCommand     = "ssm:SendCommand"
+	cancelCommand   = "ssm:CancelCommand"
+	listInvocations = "ssm:ListCommandInvocations"
+	getInvocation   = "ssm:GetCommandInvocation"
+)
+
+// callsPerSecond are assumptions, for each account and region: AWS publishes no rates for these.
+var callsPerSecond = map[string]rate.Limit{sendCommand: 3, cancelCommand: 3, listInvocations: 5, getInvocation: 10}
+
+const (
+	callTimeout = 30 * time.Second
+	maxAttempts = 8
+	maxBackoff  = 5 * time.Second
+)
+
+// api makes calls as one identity.
+type api struct {
+	service  *Service
+	identity *session.Identity
+	client   *ssm.Client
+}
+
+func (s *Service) api(id *session.Identity) api {
+	// Each attempt must wait its turn, so the SDK may not retry.
+	once := func(o *ssm.Options) { o.Retryer, o.RetryMaxAttempts = aws.NopRetryer{}, 0 }
+	return api{service: s, identity: id, client: ssm.NewFromConfig(id.Config().AWS, once)}
+}
+
+func (a api) awaitTurn(ctx context.Context, action string) error {
+	quota := [...]string{a.identity.Account(), a.identity.Config().AWS.Region, action}
+	limiter, _ := a.service.limiters.LoadOrStore(quota, rate.NewLimiter(callsPerSecond[action], 1))
+	select {
+	case <-time.After(limiter.(*rate.Limiter).Reserve().Delay()):
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// call makes a call whose turn has come, and repeats it after a failure that may pass.
+func (a api) call(ctx context.Context, action, resource string, do func(context.Context) error) error {
+	for attempt := 1; ; attempt++ {
+		bounded, cancel := context.WithTimeout(ctx, callTimeout)
+		err := do(bounded)
+		cancel()
+		if err == nil {
+			return nil
+		}
+		e := a.identity.Explain(action, resource, err)
+		if !e.Reason.Transient() || attempt == maxAttempts || e.Reason == fault.AWSUnreachable && attempt == maxAttempts/2 {
+			return e
+		}
+		time.Sleep(rand.N(min(100*time.Millisecond<<attempt, maxBackoff)))
+		if err := a.awaitTurn(ctx, action); err != nil {
+			return err
+		}
+	}
+}
+
+func (a api) callInTurn(ctx context.Context, action, resource string, do func(context.Context) error) error {
+	if err := a.awaitTurn(ctx, action); err != nil {
+		return err
+	}
+	return a.call(ctx, action, resource, do)
+}
+
+// invocations returns a command's by node. One that is not yet visible is missing.
+func (a api) invocations(commandID string) (map[string]types.CommandInvocation, error) {
+	byNode := map[string]types.CommandInvocation{}
+	request := &ssm.ListCommandInvocationsInput{CommandId: &commandID, Details: true, MaxResults: aws.Int32(MaxNodes)}
+	for {
+		var page *ssm.ListCommandInvocationsOutput
+		err := a.callInTurn(context.Background(), listInvocations, "*", func(ctx context.Context) (err error) {
+			page, err = a.client.ListCommandInvocations(ctx, request)
+			return err
+		})
+		if err != nil {
+			return nil, err
+		}
+		for _, invocation := range page.CommandInvocations {
+			byNode[aws.ToString(invocation.InstanceId)] = invocation
+		}
+		if request.NextToken = page.NextToken; aws.ToString(page.NextToken) == "" {
+			return byNode, nil
+		}
+	}
+}
+
+// output returns stdout. InvocationDoesNotExist passes for a failure of AWS, and so is asked again.
+func (a api) output(ctx context.Context, commandID, node string) (output string, err error) {
+	err = a.callInTurn(ctx, getInvocation, "*", func(ctx context.Context) error {
+		answer, err := a.client.GetCommandInvocation(ctx, &ssm.GetCommandInvocationInput{CommandId: &commandID, InstanceId: &node})
+		if err != nil {
+			return err
+		}
+		if answer.Status != types.CommandInvocationStatusSuccess {
+			return &fault.Error{Reason: fault.AWSError, Cause: "AWS lists the command as done, but does not yet give its output"}
+		}
+		output = aws.ToString(answer.StandardOutputContent)
+		return nil
+	})
+	return output, err
+}
+
+// cancel guarantees nothing, so its failure changes nothing.
+func (a api) cancel(commandID string, nodes []string) {
+	_ = a.callInTurn(context.Background(), cancelCommand, "*", func(ctx context.Context) error {
+		_, err := a.client.CancelCommand(ctx, &ssm.CancelCommandInput{CommandId: &commandID, InstanceIds: nodes})
+		return err
+	})
+}

@@ -1,0 +1,207 @@
+package runcommand
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/ssm"
+	"github.com/aws/aws-sdk-go-v2/service/ssm/types"
+	"github.com/aws/smithy-go"
+
+	"github.com/ssmd/ssmd/internal/daemon/nodescript"
+	"github.com/ssmd/ssmd/internal/fault"
+)
+
+const (
+	// AWS gives up on an invocation after the sum of these, which bounds the wait for a node that has died.
+	deliveryTimeout, executionTimeout = 30 * time.Second, 10 * time.Minute
+	// AWS accepts signatures from clocks that are this far off.
+	clockSkew = 5 * time.Minute
+
+	firstPoll, slowestPoll = 400 * time.Millisecond, 5 * time.Second
+)
+
+// batch is the waiters that share one SendCommand.
+type batch struct {
+	api     api
+	waiters []*waiter
+
+	commandID string
+	sentAt    time.Time
+}
+
+// run begins when SendCommand's turn has come, and ends when no waiter is left.
+func (b *batch) run() {
+	if !b.hasWaiters() {
+		return
+	}
+	err := b.send()
+	switch {
+	case err == nil:
+		b.poll()
+	case len(b.waiters) > 1 && blamesANode(err):
+		b.split()
+	default:
+		b.failAll(explainRefusal(err))
+	}
+}
+
+func (b *batch) hasWaiters() bool {
+	b.waiters = slices.DeleteFunc(b.waiters, func(w *waiter) bool { return w.ctx.Err() != nil })
+	return len(b.waiters) > 0
+}
+
+func (b *batch) failAll(err error) {
+	for _, w := range b.waiters {
+		w.finish(Result{CommandID: b.commandID}, err)
+	}
+	b.waiters = nil
+}
+
+func (b *batch) send() error {
+	data := map[string]string{}
+	for _, w := range b.waiters {
+		data[w.Node] = w.Data
+	}
+	first := b.waiters[0]
+	request := &ssm.SendCommandInput{
+		DocumentName: new("AWS-RunShellScript"), InstanceIds: slices.Sorted(maps.Keys(data)), Comment: &first.Comment,
+		MaxErrors: new("100%"), TimeoutSeconds: new(int32(max(deliveryTimeout, first.Patience).Seconds())),
+	}
+	return b.api.call(context.Background(), sendCommand, "the node", func(ctx context.Context) error {
+		b.sentAt = time.Now()
+		script := first.Script(data, b.sentAt.Add(first.Patience+clockSkew))
+		request.Parameters = map[string][]string{"commands": {script}, "executionTimeout": {fmt.Sprint(executionTimeout.Seconds())}}
+		answer, err := b.api.client.SendCommand(ctx, request)
+		if !isRefusal(err) {
+			for _, w := range b.waiters {
+				w.sent.Store(true)
+			}
+		}
+		if err == nil && answer.Command != nil {
+			b.commandID = aws.ToString(answer.Command.CommandId)
+		}
+		return err
+	})
+}
+
+// isRefusal reports an error after which AWS certainly does not have the command.
+func isRefusal(err error) bool {
+	answer, answered := errors.AsType[smithy.APIError](err)
+	_, unsigned := errors.AsType[*fault.Error](err)
+	return unsigned || answered && answer.ErrorFault() != smithy.FaultServer && !strings.Contains(answer.ErrorCode(), "Internal")
+}
+
+// blamesANode reports a refusal that one node of many can cause.
+func blamesANode(err error) bool {
+	answer, answered := errors.AsType[smithy.APIError](err)
+	if !answered {
+		return false
+	}
+	switch answer.ErrorCode() {
+	case "InvalidInstanceId", "UnsupportedPlatformType", "ValidationException":
+		return true
+	}
+	return fault.Is(err, fault.AccessDenied) && strings.Contains(answer.ErrorMessage(), "instance/")
+}
+
+// split finds the nodes to blame by halves, as AWS does not name them.
+func (b *batch) split() {
+	for half := range slices.Chunk(b.waiters, (len(b.waiters)+1)/2) {
+		go func() {
+			_ = b.api.awaitTurn(context.Background(), sendCommand)
+			(&batch{api: b.api, waiters: half}).run()
+		}()
+	}
+}
+
+func explainRefusal(err error) error {
+	if _, ok := errors.AsType[*types.UnsupportedPlatformType](err); ok {
+		return errNotUnix
+	}
+	e := fault.From(err)
+	if e.Reason == fault.TargetNotConnected {
+		e.Cause = strings.Replace(e.Cause, "Session Manager", "Systems Manager", 1)
+		e.Hint = "check the id, the region and the account"
+	}
+	return e
+}
+
+var errNotUnix = &fault.Error{Reason: fault.Unsupported, Cause: "Run Command starts a job, and jobs do not run on Windows", Hint: "leave out --via"}
+
+func (b *batch) poll() {
+	for pause := firstPoll; b.hasWaiters(); pause = min(pause*5/4, slowestPoll) {
+		time.Sleep(pause)
+		waited := time.Since(b.sentAt)
+		invocations, err := b.api.invocations(b.commandID)
+		if err != nil {
+			b.failAll(err)
+			return
+		}
+		var undelivered []string
+		b.waiters = slices.DeleteFunc(b.waiters, func(w *waiter) bool {
+			invocation := invocations[w.Node]
+			over, err := judge(invocation, waited, w.Patience)
+			if over {
+				w.finish(Result{CommandID: b.commandID, Output: listedOutput(invocation)}, err)
+			}
+			if fault.Is(err, fault.TargetNotConnected) {
+				undelivered = append(undelivered, w.Node)
+			}
+			return over
+		})
+		if len(undelivered) > 0 {
+			b.api.cancel(b.commandID, undelivered)
+		}
+	}
+}
+
+func listedOutput(invocation types.CommandInvocation) (output string) {
+	for _, step := range invocation.CommandPlugins {
+		output += aws.ToString(step.Output)
+	}
+	return output
+}
+
+// judge reports whether the wait for an invocation is over, and if so what has gone wrong.
+func judge(invocation types.CommandInvocation, waited, patience time.Duration) (over bool, _ error) {
+	details := strings.ReplaceAll(aws.ToString(invocation.StatusDetails), " ", "")
+	undelivered := &fault.Error{
+		Reason: fault.TargetNotConnected, Hint: "--wait waits for a node that is starting",
+		Cause: fmt.Sprintf("the node did not take the command within %v; it will not start it more than %v later", patience, clockSkew),
+	}
+	silent := &fault.Error{Reason: fault.NodeSilent, Cause: "the node took the command, but has sent no result", Hint: fault.HintRerun}
+	switch invocation.Status {
+	case types.CommandInvocationStatusSuccess:
+		return true, nil
+	case "", types.CommandInvocationStatusPending, types.CommandInvocationStatusDelayed:
+		if waited < patience {
+			return false, nil
+		}
+		return true, undelivered
+	case types.CommandInvocationStatusInProgress, types.CommandInvocationStatusCancelling:
+		if waited < patience+deliveryTimeout+executionTimeout+time.Minute {
+			return false, nil
+		}
+		return true, silent
+	default:
+	}
+	switch details {
+	case "ExecutionTimedOut":
+		return true, fault.Wrap(ErrTimedOut, fault.RunnerDied, fault.HintRerun)
+	case "DeliveryTimedOut":
+		return true, silent
+	case "Undeliverable":
+		return true, undelivered
+	case "InvalidPlatform":
+		return true, errNotUnix
+	}
+	cause := fmt.Sprintf("Run Command reports %.40q: %s", details, nodescript.Summary(listedOutput(invocation)))
+	return true, &fault.Error{Reason: fault.RunnerDied, Cause: strings.TrimSuffix(cause, ": "), Hint: fault.HintRerun}
+}

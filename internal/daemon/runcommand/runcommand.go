@@ -1,0 +1,127 @@
+// Package runcommand runs scripts by Run Command. It gathers the requests for
+// one script into calls of 50 nodes, and paces every call. A script may be sent
+// more than once, so it must be safe to repeat.
+package runcommand
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/ssmd/ssmd/internal/fault"
+	"github.com/ssmd/ssmd/session"
+)
+
+const (
+	// MaxNodes is how many one SendCommand takes.
+	MaxNodes = 50
+	// MaxScript leaves the document its part of the 97 KB that AWS allows both.
+	MaxScript = 92_000
+
+	gatherTime = 100 * time.Millisecond
+)
+
+// ErrTimedOut is in the error of a script that the agent has killed.
+var ErrTimedOut = errors.New("the agent ended the script at its time limit")
+
+// Request is a script for one node.
+type Request struct {
+	Identity *session.Identity
+	Node     string
+	// Key is equal for requests that differ only in Node and Data.
+	Key, Data string
+	// Script is given each node's Data. It must start nothing after notAfter, as
+	// AWS also delivers to a node that comes back late.
+	Script func(data map[string]string, notAfter time.Time) string
+	// End is the last word of the script's output.
+	End     string
+	Comment string
+	// Patience is how long the node may take to accept the script.
+	Patience time.Duration
+}
+
+// Result is what a script has printed.
+type Result struct{ CommandID, Output string }
+
+// Service is safe for concurrent use. The zero value works.
+type Service struct {
+	limiters sync.Map // of *rate.Limiter, by quota
+
+	mu        sync.Mutex
+	gathering map[batchKey]*batch
+}
+
+type batchKey struct {
+	identity         *session.Identity
+	request, comment string
+	patience         time.Duration
+}
+
+// waiter is one call of Run.
+type waiter struct {
+	Request
+	ctx context.Context
+	// sent is set while AWS may have the script.
+	sent atomic.Bool
+
+	done   chan struct{}
+	result Result // with as much of the output as a list shows
+	err    error
+}
+
+func (w *waiter) finish(result Result, err error) {
+	w.result, w.err = result, err
+	close(w.done)
+}
+
+// Run returns once the script has ended. Its error is a *fault.Error, beside which the CommandID may be set.
+func (s *Service) Run(ctx context.Context, request Request) (Result, error) {
+	w := &waiter{Request: request, ctx: ctx, done: make(chan struct{})}
+	s.gather(w)
+	select {
+	case <-w.done:
+	case <-ctx.Done():
+		return Result{}, fault.From(context.Cause(ctx))
+	}
+	result, err := w.result, w.err
+	if err == nil && !strings.Contains(result.Output, request.End) {
+		result.Output, err = s.api(request.Identity).output(ctx, result.CommandID, request.Node)
+	}
+	if err != nil {
+		e := fault.From(err)
+		e.MayHaveStarted = w.sent.Load()
+		return result, e
+	}
+	return result, nil
+}
+
+func (s *Service) gather(w *waiter) {
+	key := batchKey{w.Identity, w.Key, w.Comment, w.Patience}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.gathering == nil {
+		s.gathering = map[batchKey]*batch{}
+	}
+	b := s.gathering[key]
+	if b == nil || len(b.waiters) == MaxNodes {
+		b = &batch{api: s.api(w.Identity)}
+		s.gathering[key] = b
+		go s.dispatch(key, b)
+	}
+	b.waiters = append(b.waiters, w)
+}
+
+// dispatch lets a batch go on filling until its call is due.
+func (s *Service) dispatch(key batchKey, b *batch) {
+	time.Sleep(gatherTime)
+	_ = b.api.awaitTurn(context.Background(), sendCommand)
+	s.mu.Lock()
+	if s.gathering[key] == b {
+		delete(s.gathering, key)
+	}
+	s.mu.Unlock()
+	b.run()
+}

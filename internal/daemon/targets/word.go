@@ -1,0 +1,53 @@
+package targets
+
+import (
+	"context"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws/retry"
+	"github.com/aws/aws-sdk-go-v2/service/ssm"
+
+	"github.com/ssmd/ssmd/internal/fault"
+	"github.com/ssmd/ssmd/session"
+)
+
+const wordTimeout = 10 * time.Second
+
+type wordLookup struct {
+	matches []Node
+	failure error
+}
+
+// ResolveWord returns the node whose Name tag is a bare word, or else why there
+// is none. No node can give itself that tag, as it can a host name.
+func (f *Finder) ResolveWord(ctx context.Context, id *session.Identity, word string, visible func(id string) bool) (node, whyNot string, _ error) {
+	found, err := f.words.Get(ctx, id, word, cacheLifetime, func(ctx context.Context) (wordLookup, error) { return lookUpWord(ctx, id, word), nil })
+	switch {
+	case err != nil:
+		return "", "", err
+	case found.failure != nil:
+		return "", "names could not be looked up: " + fault.From(found.failure).Cause, nil
+	case len(found.matches) == 0:
+		return "", "no node has that Name tag", nil
+	case len(found.matches) > 1:
+		return "", "", ambiguous(word, found.matches, visible)
+	}
+	return found.matches[0].ID, "", nil
+}
+
+// lookUpWord repeats only a call that is throttled. StartSession will meet any other trouble, and tell of it.
+func lookUpWord(ctx context.Context, id *session.Identity, word string) (found wordLookup) {
+	ctx, cancel := context.WithTimeout(ctx, wordTimeout)
+	defer cancel()
+	onlyThrottles := func(o *ssm.Options) {
+		o.Retryer = retry.NewStandard(func(o *retry.StandardOptions) {
+			o.Retryables = []retry.IsErrorRetryable{retry.RetryableErrorCode{Codes: retry.DefaultThrottleErrorCodes}}
+		})
+	}
+	filters, _ := Filters([]string{"Name=" + word}) // a word is not empty
+	found.failure = describe(ctx, id, filters, func(nodes []Node) error {
+		found.matches = append(found.matches, nodes...)
+		return nil
+	}, onlyThrottles)
+	return found
+}

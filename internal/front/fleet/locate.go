@@ -1,0 +1,101 @@
+package fleet
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/ssmd/ssmd/client"
+	"github.com/ssmd/ssmd/internal/fault"
+	"github.com/ssmd/ssmd/internal/nodeid"
+)
+
+// Locate returns the route to the one node, in all of a scope, that route's target stands for.
+func (s Scope) Locate(ctx context.Context, c *client.Client, route client.Route) (client.Route, error) {
+	places, err := s.Places(ctx, c, route)
+	if err != nil {
+		return route, err
+	}
+	members := []Member{{Label: route.Target, Target: route.Target}}
+	locate(ctx, c, places, members)
+	if members[0].Err != nil {
+		return route, members[0].Err
+	}
+	return members[0].Route(), nil
+}
+
+// locate gives each member its place, or its Err. A name is only ever a Name tag here.
+func locate(ctx context.Context, c *client.Client, places []*Place, members []Member) {
+	byID := listByID(ctx, c, places, members, client.TargetQuery{SkipNameTags: true, WithAccount: true})
+	for i := range members {
+		m := &members[i]
+		id, _ := nodeid.Parse(m.Target)
+		query := client.TargetQuery{SkipNameTags: true, WithAccount: true}
+		switch {
+		case byID[id].Target != nil:
+			m.become(byID[id])
+			continue
+		case nodeid.IsContainer(id):
+			query.Containers, query.OnePerTask = id, true
+		case nodeid.MayBeName(id):
+			query.Tags = []string{"Name=" + strings.TrimPrefix(id, nodeid.NamePrefix)}
+		default:
+			m.Err = notJustOne(m.Label, nil, places)
+			continue
+		}
+		found := List(ctx, c, places, query)
+		if query.Containers != "" { // a service has many tasks in its one place
+			found = slices.CompactFunc(found, func(a, b Node) bool { return a.Place == b.Place })
+		}
+		if m.Err = notJustOne(m.Label, found, places); m.Err == nil {
+			m.become(found[0])
+		}
+		if query.Containers != "" {
+			m.Target = id
+		}
+	}
+}
+
+func listByID(ctx context.Context, c *client.Client, places []*Place, members []Member, query client.TargetQuery) map[string]Node {
+	const perCall = 10_000
+	var ids []string
+	for _, m := range members {
+		if id, _ := nodeid.Parse(m.Target); nodeid.IsID(id) {
+			ids = append(ids, id)
+		}
+	}
+	byID := map[string]Node{}
+	for query.IDs = range slices.Chunk(ids, perCall) {
+		for _, node := range List(ctx, c, places, query) {
+			byID[node.GetId()] = node
+		}
+	}
+	return byID
+}
+
+// notJustOne trusts no match while a place that may hold another is unlisted.
+func notJustOne(target string, found []Node, places []*Place) error {
+	unlisted := Unlisted(places)
+	switch {
+	case len(found) > 1:
+		var listed []string
+		for _, node := range found[:min(len(found), 50)] {
+			listed = append(listed, fmt.Sprintf("%s (%s/%s)", node.GetId(), node.GetAccount(), node.GetRegion()))
+		}
+		return &client.Error{
+			Reason: string(fault.AmbiguousTarget), Target: target, Cause: "it stands for several nodes: " + strings.Join(listed, ", "),
+			Hint: "give the id, or --tag Name=NAME for all of them",
+		}
+	case len(unlisted) > 0:
+		e := unlisted[0]
+		e.Target, e.Cause = target, fmt.Sprintf("it may be in %s, but %s", e.Target, e.Cause)
+		return settled{e}
+	case len(found) == 0:
+		return &client.Error{
+			Reason: string(fault.NoSuchTarget), Target: target, Hint: "`ssmd targets` with the same flags lists the nodes",
+			Cause: fmt.Sprintf("it is in none of the %d accounts and regions", len(places)),
+		}
+	}
+	return nil
+}
