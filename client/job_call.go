@@ -153,6 +153,9 @@ func (j *jobCall) pin() error {
 	if j.attaches {
 		method = "AttachJob"
 	}
+	if j.RunCommand && nodeid.IsContainer(j.route.Target) {
+		return invalid("a container's agent does not serve Run Command")
+	}
 	id, err := j.client.resolveCurrent(j.ctx, j.route, method)
 	if err != nil {
 		return err

@@ -60,7 +60,7 @@ func TestContainerWithOnlyBusybox(t *testing.T) {
 	u.Run("ssmd close ecs:my_shop/web")
 	equal(t, "sessions left", u.Sessions(""), 0)
 	equal(t, "the most at once", u.Counts().PeakSessions, 2)
-	equal(t, "calls to SSM", len(u.Calls("StartSession"))+len(u.Calls("TerminateSession"))+len(u.Calls("ResumeSession")), 0)
+	equal(t, "calls to SSM", fmt.Sprint(slices.Concat(u.Calls("StartSession"), u.Calls("TerminateSession"), u.Calls("ResumeSession"))), "[]")
 }
 
 func TestContainerTunnelsAndSSH(t *testing.T) {

@@ -117,10 +117,8 @@ func (c *jobChaos) wreakHavoc(done <-chan struct{}) {
 
 func (c *jobChaos) killASupervisor(node string) bool {
 	for range 20 {
-		for pid, line := range c.Processes(node) {
-			if group, err := syscall.Getpgid(pid); err == nil && group == pid && strings.Contains(line, "ssmd-job ") {
-				return syscall.Kill(-group, syscall.SIGKILL) == nil
-			}
+		if killSupervisor(c.Sandbox, node) {
+			return true
 		}
 	}
 	return false

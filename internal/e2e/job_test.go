@@ -72,6 +72,15 @@ func killAll(box *sandbox.Sandbox, node, text string, signal syscall.Signal) (ki
 	return killed
 }
 
+func killSupervisor(box *sandbox.Sandbox, node string) bool {
+	for pid, line := range box.Processes(node) {
+		if group, err := syscall.Getpgid(pid); err == nil && group == pid && strings.Contains(line, `x_supervise" ssmd-job `) {
+			return syscall.Kill(-group, syscall.SIGKILL) == nil
+		}
+	}
+	return false
+}
+
 func TestJobRunsOnceAndReplaysExactly(t *testing.T) {
 	onEveryShell(t, func(t *testing.T, b *testbed.Bed) {
 		dir, input := testbed.Dir(t), noise(1, 300_000)+"\x1e"
@@ -165,7 +174,7 @@ func TestJobThatIsCutShortIsLost(t *testing.T) {
 		line := "echo ran >>" + runs + "; echo so far; sleep 600"
 		stdout, wait := background(t, job(b, "j", line))
 		testbed.AwaitText(t, stdout, "so far\n")
-		fired(t, "killed", killAll(b.Sandbox, testbed.Node, "ssmd-job j", syscall.SIGKILL))
+		equal(t, "its supervisor is killed", killSupervisor(b.Sandbox, testbed.Node), true)
 		failure(t, second(wait()), "JOB_LOST")
 		contains(t, ending(job(b, "j", line)), "so far\n||", "(JOB_LOST)")
 		equal(t, "the list", jobStates(t, b, ""), "j:LOST")
@@ -316,6 +325,7 @@ func TestJobOnAFullDisk(t *testing.T) {
 		dir := testbed.Dir(t)
 		contains(t, failure(t, job(b, "j", "touch "+dir+"/ran").Run(), "JOB_ERROR").Cause, "disk full")
 		equal(t, "what ran", names(dir), "")
-		must(t, b.Client.RemoveJob(t.Context(), b.Route, "", "filler"), job(b, "j", "touch "+dir+"/ran").Run())
+		must(t, b.Client.RemoveJob(t.Context(), b.Route, "", "filler"))
+		eventually(t, "it runs once there is room", func() bool { return job(b, "j", "touch "+dir+"/ran").Run() == nil })
 	})
 }

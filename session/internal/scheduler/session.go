@@ -193,7 +193,8 @@ func (s *Scheduler) Retire(now time.Time, session *Session, force bool) (ending 
 		return true
 	}
 	s.retire(session)
-	if force || len(session.leases) == 0 {
+	mustOpenToEnd := session.opening() && session.node.key.Class == Containers
+	if force || len(session.leases) == 0 && !mustOpenToEnd {
 		s.discard(session)
 	}
 	s.update(now, session.node)
