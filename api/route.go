@@ -42,6 +42,7 @@ func fromRoute(in *ssmdv1.Route) (broker.Route, error) {
 	return broker.Route{
 		Target: in.GetTarget(), Identity: fromIdentity(in.GetIdentity()), Document: in.GetDocument(), Reason: in.GetReason(),
 		Label: in.GetLabel(), Runner: runner, ConnectTimeout: in.GetConnectTimeout().AsDuration(), Wait: in.GetWait().AsDuration(),
+		Lanes: int(in.GetLanes()),
 	}, nil
 }
 

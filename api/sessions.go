@@ -39,7 +39,7 @@ func toSession(info session.Info) *ssmdv1.Session {
 		Os: info.OS, User: info.User, AgentVersion: info.AgentVersion, Encrypted: info.Encrypted,
 		Age: durationpb.New(info.Age), RoundTrip: durationpb.New(info.RoundTrip),
 		Load: uint32(info.Load), Capacity: uint32(info.Capacity), Retiring: info.Retiring, Reused: info.Reused,
-		Warning: validText(info.Warning), Destination: validText(info.Destination), Plain: info.Plain,
+		Warning: validText(info.Warning), Destination: validText(info.Destination), Plain: info.Plain, Lanes: info.Lanes,
 	}
 	for _, step := range info.Steps {
 		out.Steps = append(out.Steps, &ssmdv1.Step{State: step.State, Spent: durationpb.New(step.Spent)})

@@ -68,7 +68,8 @@ func fromDialStart(start *ssmdv1.DialStart) (session.Tunnel, error) {
 	tunnel := session.Tunnel{Address: start.GetAddress(), User: start.GetUser(), DialTimeout: start.GetDialTimeout().AsDuration()}
 	switch start.GetVia() {
 	case ssmdv1.Via_VIA_UNSPECIFIED:
-		tunnel.ViaPort = tunnel.User == "" && !strings.HasPrefix(tunnel.Address, "/") && !nodeid.IsContainer(start.GetRoute().GetTarget())
+		needsRunner := start.GetRoute().GetLanes() > 0 || nodeid.IsContainer(start.GetRoute().GetTarget())
+		tunnel.ViaPort = tunnel.User == "" && !strings.HasPrefix(tunnel.Address, "/") && !needsRunner
 	case ssmdv1.Via_VIA_PORT:
 		tunnel.ViaPort = true
 	case ssmdv1.Via_VIA_RUNNER:

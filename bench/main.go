@@ -20,7 +20,7 @@ import (
 
 var (
 	roundTrips = flag.String("rtt", "2ms,30ms,100ms", "the round trips to measure at")
-	only       = flag.String("only", "latency,playbook,transfer,deploy,tunnel,proxy,fleet,accounts,thousand,queue,memory,stalled,windows", "the sections to run")
+	only       = flag.String("only", "latency,playbook,transfer,deploy,tunnel,proxy,lanes,fleet,accounts,thousand,queue,memory,stalled,windows", "the sections to run")
 	rounds     = flag.Int("rounds", 3, "samples of work that takes seconds")
 	slowRounds = flag.Int("slow-rounds", 1, "samples of the slowest work: aws_ssm, plain ssh, and large transfers")
 	matching   = flag.String("connections", "", "run the playbook only over ssmd and the connections whose names match this pattern")
@@ -30,7 +30,7 @@ var (
 	realAgent = os.Getenv("SSMD_TEST_AGENT")
 	sections  = map[string]func(time.Duration){
 		"latency": latency, "playbook": playbooks, "transfer": transfers, "tunnel": tunnels, "proxy": proxy, "fleet": fleet, "queue": queue,
-		"accounts": accounts, "thousand": thousand, "memory": memory, "deploy": deploy, "stalled": stalledReaders, "windows": windows,
+		"lanes": lanes, "accounts": accounts, "thousand": thousand, "memory": memory, "deploy": deploy, "stalled": stalledReaders, "windows": windows,
 	}
 )
 

@@ -14,6 +14,7 @@ import (
 	"context"
 	"crypto/tls"
 	"fmt"
+	"math"
 	"net"
 	"net/url"
 	"os"
@@ -164,6 +165,9 @@ type Route struct {
 	ConnectTimeout time.Duration
 	// Wait is how long to keep trying a node that is not connected.
 	Wait time.Duration
+	// Lanes, from 1 to 16, carries commands and tunnels over that many sessions at
+	// once, and they then outlive those sessions. It needs Python on a Linux node.
+	Lanes int
 }
 
 func (c *Client) identity(r Route) *ssmdv1.Identity {
@@ -174,5 +178,6 @@ func (c *Client) route(r Route) *ssmdv1.Route {
 	return &ssmdv1.Route{
 		Target: validText(r.Target), Identity: c.identity(r), Document: validText(r.Document), Reason: validText(r.Reason), Runner: r.Runner,
 		ConnectTimeout: durationpb.New(r.ConnectTimeout), Wait: durationpb.New(r.Wait), Label: validText(r.Label),
+		Lanes: uint32(min(uint(r.Lanes), math.MaxUint16)),
 	}
 }

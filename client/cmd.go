@@ -162,7 +162,7 @@ func (c *Cmd) Start() (err error) {
 	if c.Detach || c.MaxRecord != 0 {
 		return invalid("Detach and MaxRecord are for a command with a Job")
 	}
-	if c.Script != nil {
+	if c.Script != nil || c.Route.Lanes != 0 {
 		if err := c.client.requireCurrent(c.ctx, c.Route, "Exec"); err != nil {
 			return err
 		}

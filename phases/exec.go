@@ -132,7 +132,8 @@ func (op *Op) streaming(now time.Time) {
 // creditSession returns the session's credit as frames arrive, whoever reads them.
 func (m *Machine) creditSession(wireBytes int) {
 	m.wireReceived += int64(wireBytes)
-	if limit := m.wireReceived + sessionWindow; m.budget.sessionCredit && limit-m.wireLimit >= sessionWindow/4 {
+	window := sessionWindow * int64(1+2*m.config.Lanes)
+	if limit := m.wireReceived + window; m.budget.sessionCredit && limit-m.wireLimit >= window/4 {
 		m.wireLimit = limit
 		m.control = appendFrame(m.control, cmdSessionCredit, 0, limit)
 	}

@@ -17,6 +17,8 @@ type Config struct {
 	SilenceLimit time.Duration
 	// AgentTimeout bounds the wait for the agent's first word; 30 s if zero.
 	AgentTimeout time.Duration
+	// Lanes widens the windows, for a link as fast as that many sessions.
+	Lanes int
 }
 
 // Windows is the OS of a Node that runs PowerShell.

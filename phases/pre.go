@@ -165,6 +165,8 @@ func (m *Machine) onHello(now time.Time, hello string) error {
 	}
 	abilities := strings.Split(words[1], ",")
 	m.budget = map[Runner]budget{Python: pythonBudget, Sh: shBudget, PowerShell: powerShellBudget}[m.pre.loading]
+	m.budget.outputWindow[Stdout] *= int64(1 + m.config.Lanes)
+	m.budget.stdinWindow *= 1 + m.config.Lanes/2
 	m.node = Node{
 		Runner: m.pre.loading, OS: words[2], UID: uid, User: strings.TrimSpace(words[4]),
 		Operations: m.budget.operations,

@@ -79,10 +79,13 @@ func (p *Pool) newWaiter(o *order) *scheduler.Waiter {
 		},
 		Connection: o.kind.connection, Bulk: request.Bulk, MaxSessions: request.MaxSessions, Owner: o,
 	}
-	w.Node.Billed = isBilled(request.Target)
-	if isContainer(request.Target) {
+	w.Key.Parameters += request.Container // it may not borrow a session that StartSession has made
+	w.Node.Billed = isBilled(request.Target) && o.kind.class != scheduler.Bundles
+	if isContainer(request.Target) && o.kind.class != scheduler.Bundles {
 		w.Node.Class = scheduler.Containers
-		w.Key.Parameters += request.Container // it may not borrow a session that StartSession has made
+	}
+	if request.bundle != 0 {
+		w.Bundle, w.Bulk = request.bundle, false
 	}
 	if request.Fresh {
 		w.Key.Private = p.privateKeys.Add(1)

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ssmd/ssmd/session/internal/bundle"
 	"github.com/ssmd/ssmd/session/internal/carrier"
 )
 
@@ -30,6 +31,8 @@ type Info struct {
 	// Load is the number of running operations, of at most Capacity.
 	Load, Capacity int
 	Steps          []Step
+	// Lanes are the ids of the sessions that carry a bundle. Its own ID is no session's.
+	Lanes []string
 	// Warning, if set, is something that the session's users should be told.
 	Warning string
 }
@@ -47,6 +50,9 @@ func (m *member) describe(c carrier.Info) Info {
 	}
 	if port := c.Link.Port; port.Number != "" {
 		info.Destination = net.JoinHostPort(cmp.Or(port.Host, "localhost"), port.Number)
+	}
+	if lanes, isBundle := m.link.(*bundle.Bundle); isBundle {
+		info.Lanes = lanes.SessionIDs()
 	}
 	if warning := m.warning.Load(); warning != nil {
 		info.Warning = *warning

@@ -37,7 +37,7 @@ func (p *Pool) newMember(place *scheduler.Session, o *order) *member {
 	m.retired = make(chan struct{})
 	m.request.OnSession = nil // the session outlives the request
 	target := m.request.Target
-	m.link = p.links.New(link.Spec{
+	spec := link.Spec{
 		Connector: m.request.Identity.connector,
 		Request: connector.Request{
 			Target: target, Document: m.request.Document, Reason: m.request.Reason, Parameters: m.request.Parameters,
@@ -46,7 +46,12 @@ func (p *Pool) newMember(place *scheduler.Session, o *order) *member {
 		Port:     o.kind.class == scheduler.Ports,
 		Starting: m.starting,
 		OnStart:  m.record,
-	})
+	}
+	if o.kind.class == scheduler.Bundles {
+		m.link = p.newBundle(m.request)
+	} else {
+		m.link = p.links.New(spec)
+	}
 	config := carrier.Config{
 		Link: m.link, Target: target, Log: p.config.Log.WithLazy(zap.String("target", target)),
 		SilenceLimit: p.config.SilenceLimit, OnHealth: m.reportHealth, OnState: p.config.OnState,

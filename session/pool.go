@@ -2,6 +2,7 @@ package session
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -14,6 +15,7 @@ import (
 type Pool struct {
 	config Config
 	links  *link.Service
+	ctx    context.Context
 	giveUp context.CancelFunc // for when Close runs out of time
 	tasks  sync.WaitGroup
 
@@ -31,7 +33,7 @@ type Pool struct {
 func NewPool(config Config) *Pool {
 	config = config.withDefaults()
 	ctx, giveUp := context.WithCancel(context.Background())
-	p := &Pool{config: config, giveUp: giveUp, links: link.NewService(ctx, config.QuotaShare, config.Log)}
+	p := &Pool{config: config, ctx: ctx, giveUp: giveUp, links: link.NewService(ctx, config.QuotaShare, config.Log)}
 	p.scheduler = scheduler.New(time.Now(), scheduler.Config{
 		MaxPerNode: config.MaxPerNode, MaxSessions: config.MaxSessions, MaxQueue: config.MaxQueue,
 		MaxPortsPerNode: config.MaxPortsPerNode, IdleTimeout: config.IdleTimeout, MaxAge: config.MaxAge,
@@ -92,7 +94,7 @@ func (p *Pool) MaxPerNode() int { return p.config.MaxPerNode }
 
 // Ready returns how many sessions are open for a request's commands.
 func (p *Pool) Ready(request Request) int {
-	w := p.newWaiter(&order{request: &request, kind: p.runnerKind(request.Runner)})
+	w := p.newWaiter(&order{request: &request, kind: p.runnerKind(&request)})
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.scheduler.Ready(w)
@@ -112,13 +114,12 @@ func (p *Pool) Retire(ctx context.Context, target string, chosen func(Info) bool
 			p.decide(func(now time.Time) { p.scheduler.Forgive(now, s) })
 		}
 	}
+	current = slices.DeleteFunc(current, func(s *scheduler.Session) bool { return !chosen(memberOf(s).info()) })
+	if force {
+		p.endBundles(ctx, current)
+	}
 	var ending []*member
-	count := 0
 	for _, s := range current {
-		if !chosen(memberOf(s).info()) {
-			continue
-		}
-		count++
 		memberOf(s).closedByForce.Store(force)
 		p.decide(func(now time.Time) {
 			if p.scheduler.Retire(now, s, force) {
@@ -126,18 +127,26 @@ func (p *Pool) Retire(ctx context.Context, target string, chosen func(Info) bool
 			}
 		})
 	}
+	awaitAll(ctx, ending)
+	return len(current)
+}
+
+func awaitAll(ctx context.Context, ending []*member) {
 	for _, m := range ending {
 		select {
 		case <-m.done:
 		case <-ctx.Done():
 		}
 	}
-	return count
 }
 
 // Close ends every session and command. Sessions that are not terminated when
 // ctx ends stay in the journal.
 func (p *Pool) Close(ctx context.Context) {
+	p.mu.Lock()
+	current, _ := p.scheduler.Sessions("")
+	p.mu.Unlock()
+	p.endBundles(ctx, current)
 	p.decide(func(time.Time) {
 		p.closed = true
 		p.scheduler.Close()

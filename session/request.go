@@ -61,6 +61,9 @@ type Request struct {
 	// Bulk marks a command that fills its session's channel. It gets a session
 	// that carries no other such command, and implies Dense.
 	Bulk bool
+	// Lanes, from 1 to 16, carries a command or a runner's tunnel over that many
+	// sessions at once, and over their successors when they are lost.
+	Lanes int
 	// MaxSessions raises the node's cap for this request.
 	MaxSessions int
 	// Fresh asks for a new session, which is closed afterwards.
@@ -71,6 +74,8 @@ type Request struct {
 	Note string
 	// OnSession is called before the command is sent to a session; an error stops that.
 	OnSession func(Info) error
+
+	bundle uint64 // whose lane the command is
 }
 
 // ValidateTarget checks that a target can stand in an API call, a header and a log.
@@ -93,6 +98,8 @@ func (r Request) Validate() error {
 		return Invalid(fmt.Sprintf("%.60q is not a document's name", r.Document))
 	case len(url.Values(r.Parameters).Encode()) > maxParameters:
 		return Invalid("the document's parameters are over the limit of 64 KiB")
+	case r.Lanes < 0 || r.Lanes > maxLanes:
+		return Invalid(fmt.Sprint("there can be at most ", maxLanes, " lanes"))
 	case r.Container != "" && (r.Document != "" || len(r.Parameters) > 0):
 		return Invalid("a container's session takes no document")
 	case r.ConnectTimeout < 0 || r.Wait < 0 || r.Timeout < 0:

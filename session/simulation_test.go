@@ -34,7 +34,7 @@ const (
 
 var simulatedFaults = []string{
 	"dropped frames", "repeated frames", "reordered frames", "cuts", "dead sockets", "lost sessions",
-	"throttled calls", "node pauses", "client pauses", "cancels",
+	"throttled calls", "node pauses", "client pauses", "cancels", "exact on lanes",
 }
 
 func TestSimulation(t *testing.T) {
@@ -70,7 +70,7 @@ type simulation struct {
 // simulate returns the counts of faults and outcomes.
 func simulate(t *testing.T, seed uint64) (counts map[string]int) {
 	t.Helper()
-	config := Config{MaxSessions: 10, IdleTimeout: 10 * time.Second, MaxAge: time.Minute}
+	config := Config{MaxSessions: 14, IdleTimeout: 10 * time.Second, MaxAge: time.Minute}
 	defer func() {
 		if cause := recover(); cause != nil { // synctest's, for a goroutine that is left
 			t.Error(cause)
@@ -96,7 +96,8 @@ func simulate(t *testing.T, seed uint64) (counts map[string]int) {
 		stop()
 		r.must(waitForFaults())
 		r.Refuse(nil)
-		time.Sleep(5 * time.Minute)
+		time.Sleep(defaultLanePatience + 5*time.Minute)
+		r.equal("hubs at rest", r.Hubs(), 0)
 		r.equal("sessions and waiters at rest", fmt.Sprint(r.pool.Stats().Sessions, r.pool.Stats().Queued, len(r.Open())), "0 0 0")
 		counts = s.judge()
 	})
@@ -161,6 +162,9 @@ func (s *simulation) operate(name string, random *rand.Rand) {
 	request := s.withStdin(s.targets[random.IntN(len(s.targets))])
 	command := script{Name: name, Sleep: upTo(random, 200*time.Millisecond), Output: random.IntN(600), Status: random.IntN(4)}
 	stdin := script{Name: "in" + name, Output: random.IntN(2) * random.IntN(2000)}
+	if oneIn(5) && (request.Target == "plain" || request.Target == "old") {
+		request.Lanes = 2
+	}
 	if oneIn(200) {
 		request.Bulk = true
 		command.Output, stdin.Output = random.IntN(400_000), random.IntN(200_000)
@@ -188,6 +192,12 @@ func (s *simulation) operate(name string, random *rand.Rand) {
 	if err == nil {
 		go feed(process, stdin.Stdout())
 		err = finish(process, command, stdin.Stdout())
+		if request.Lanes > 0 && err != nil && !fault.Is(err, Cancelled, Timeout) {
+			s.Errorf("%s has not outlived its sessions: %v", name, err)
+		}
+		if request.Lanes > 0 && err == nil {
+			s.Count("exact on lanes")
+		}
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()

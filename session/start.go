@@ -29,12 +29,12 @@ func (p *Pool) start(ctx context.Context, request *Request, command Command) (*P
 		return nil, AsError(err)
 	}
 	process := &Process{}
-	e := p.withLease(ctx, request, p.runnerKind(request.Runner), func(m *member, lease *scheduler.Lease) (err error) {
+	e := p.withLease(ctx, request, p.runnerKind(request), func(m *member, lease *scheduler.Lease) (err error) {
 		process.member = m
 		process.release = func() { p.release(lease) }
 		options := runner.Options{
-			Timeout: request.Timeout, NoStdin: request.NoStdin, Bulk: request.Bulk, Note: request.Note,
-			Dense:    (request.Dense || request.Bulk) && !lease.NoDense,
+			Timeout: request.Timeout, NoStdin: request.NoStdin, Bulk: request.Bulk, Note: m.placeNote(request.Note),
+			Dense:    (request.Dense || request.Bulk || request.Lanes > 0) && !lease.NoDense,
 			OnFinish: process.release,
 		}
 		if request.Rehearsal {
@@ -46,7 +46,11 @@ func (p *Pool) start(ctx context.Context, request *Request, command Command) (*P
 	return process, e
 }
 
-func (p *Pool) runnerKind(asked Runner) kind {
+func (p *Pool) runnerKind(request *Request) kind {
+	if request.Lanes > 0 {
+		return p.bundleKind(request.Lanes)
+	}
+	asked := request.Runner
 	machine := phases.Config{Runner: asked, ShellTimeout: p.config.ShellTimeout}
 	return kind{
 		name: "runner " + string(asked), command: runnerCommand,

@@ -27,7 +27,7 @@ func (p *Pool) Terminal(ctx context.Context, request Request, size Size) (*Termi
 	if err := request.Validate(); err != nil {
 		return nil, err
 	}
-	request.Fresh = true
+	request.Fresh, request.Lanes = true, 0
 	t := &Terminal{}
 	e := p.withLease(ctx, &request, plainKind, func(m *member, lease *scheduler.Lease) error {
 		t.stream, t.session = m.carrier.(*plain.Carrier), m.info()

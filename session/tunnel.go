@@ -116,7 +116,7 @@ func harmless(err error) error {
 }
 
 func (p *Pool) openSocket(ctx context.Context, lease *scheduler.Lease, socket phases.Socket, note string) (runner.Conn, error) {
-	options := runner.Options{Note: note, Dense: !lease.NoDense, OnFinish: func() { p.release(lease) }}
+	options := runner.Options{Note: memberOf(lease.Session).placeNote(note), Dense: !lease.NoDense, OnFinish: func() { p.release(lease) }}
 	return memberOf(lease.Session).carrier.(*runner.Carrier).Open(ctx, socket, options)
 }
 
@@ -133,8 +133,11 @@ func (p *Pool) withTunnel(ctx context.Context, request *Request, tunnel Tunnel, 
 	if err := socket.Validate(); err != nil {
 		return Invalid(err.Error())
 	}
-	route := p.runnerKind(request.Runner)
+	route := p.runnerKind(request)
 	route.connection = true
+	if tunnel.ViaPort && request.Lanes > 0 {
+		return &Error{Reason: Unsupported, Cause: "a Port session has no lanes", Hint: "use --via runner"}
+	}
 	if tunnel.ViaPort {
 		route = portKind
 		aimAt(request, far)

@@ -91,6 +91,7 @@ func newExecCommand(run func(*execOptions) error) *cobra.Command {
 	flags.BoolVar(&o.sideTerminal, "side-tty", false, "give the command a /dev/tty for sudo's requiretty, and keep its streams exact")
 	flags.BoolVar(&o.dense, "dense", false, "for much data: first test whether the session passes binary, which saves a quarter")
 	flags.IntVar(&o.resultFD, "result-fd", 0, "write the outcome as JSON to this `descriptor`")
+	o.addLanesFlag(flags)
 	o.addViaFlag(flags)
 	o.job.addFlags(flags)
 	o.fleet.addFlags(flags)

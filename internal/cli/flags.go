@@ -50,6 +50,25 @@ func (c *common) addRouteFlags(flags *pflag.FlagSet) {
 	c.addIdentityFlags(flags)
 }
 
+// addLanesFlag is for commands that carry streams.
+func (c *common) addLanesFlag(flags *pflag.FlagSet) {
+	flags.Var((*lanesFlag)(&c.route.Lanes), "parallel", "carry the stream over this many sessions, up to 16, and outlive them; it needs Python on the node")
+}
+
+type lanesFlag int
+
+func (l *lanesFlag) Type() string   { return "int" }
+func (l *lanesFlag) String() string { return strconv.Itoa(int(*l)) }
+
+func (l *lanesFlag) Set(text string) error {
+	lanes, err := strconv.Atoi(text)
+	if err != nil || lanes < 1 || lanes > 16 {
+		return errors.New("expected a number from 1 to 16")
+	}
+	*l = lanesFlag(lanes)
+	return nil
+}
+
 // durationFlag also takes a bare number, as seconds.
 type durationFlag time.Duration
 

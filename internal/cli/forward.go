@@ -74,6 +74,7 @@ func forwardCommand() *cobra.Command {
 	flags.StringVar(&o.user, "user", "", "open the node's Unix sockets and listeners as this user, through sudo")
 	flags.Var((*durationFlag)(&o.dialTimeout), "dial-timeout", "on the runner route, give up on a destination after this long (default 15s)")
 	flags.Var(&o.parameters, "parameters", "give the --document `NAME=VALUE,...`, or JSON; may be repeated")
+	o.addLanesFlag(flags)
 	o.addRouteFlags(flags)
 	return cmd
 }

@@ -29,6 +29,7 @@ type proxyOptions struct {
 
 func (o *proxyOptions) addFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&o.hostKey, "host-key", "", "keep the host key in this `file` (default ssh_host_key in the state folder)")
+	o.addLanesFlag(flags)
 	o.addRouteFlags(flags)
 	flags.Lookup("verbose").Hidden = true
 }

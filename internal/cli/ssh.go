@@ -39,6 +39,7 @@ func sshCommand() *cobra.Command {
 		},
 	}
 	cmd.Flags().Var((*viaFlag)(&tunnels.via), "via", "the route of -L and -W: runner or port (default runner)")
+	o.addLanesFlag(cmd.Flags())
 	o.addRouteFlags(cmd.Flags())
 	cmd.Flags().Lookup("verbose").Shorthand = ""
 	cmd.Flags().Lookup("json").Hidden = true

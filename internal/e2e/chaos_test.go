@@ -118,6 +118,9 @@ func (c *chaos) operate(number int, node sandbox.Node) {
 	if node.Windows {
 		route.Runner = 0
 	}
+	if route.Runner == python && dice.IntN(3) == 0 {
+		route.Lanes = 2
+	}
 	const hung = 3 * time.Minute
 	ctx, cancel := context.WithTimeout(c.t.Context(), hung)
 	defer cancel()
@@ -170,6 +173,8 @@ func (c *chaos) command(ctx context.Context, route client.Route, windows bool, i
 	switch {
 	case !bytes.HasPrefix(data, stdout):
 		return errors.New("stdout is wrong")
+	case failed && route.Lanes > 0 && e.MayHaveStarted && e.Reason != client.ReasonCancelled:
+		return errors.New("it has not outlived its sessions: " + e.Error())
 	case failed:
 		return err
 	case len(stdout) != len(data) || stderr.String() != id || (exit == nil) != (status == 0) || exit != nil && exit.Status != int64(status):

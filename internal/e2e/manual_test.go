@@ -85,6 +85,7 @@ func TestManualCommands(t *testing.T) {
 	)
 	ran := 0
 	pages := examples(t, "sh")
+	delete(pages, fleetsPage)
 	for _, page := range slices.Sorted(maps.Keys(pages)) {
 		for line := range strings.Lines(strings.Join(pages[page], "")) {
 			switch {
@@ -102,6 +103,17 @@ func TestManualCommands(t *testing.T) {
 		}
 	}
 	fired(t, "examples were found", ran/30)
+}
+
+const fleetsPage = "docs/fleets.md"
+
+func TestManualOfFleetsRunsAsWritten(t *testing.T) {
+	t.Parallel()
+	testbed.Heavy(t)
+	u := testbed.NewUser(t, testbed.Options{})
+	u.Write("page.sh", strings.Join(examples(t, "sh")[fleetsPage], ""))
+	shown := atTerminal(t, u, "ssmd sandbox --quick -- sh -e page.sh </dev/null; echo status $?", "123456")
+	contains(t, shown, "billing: ", "cache", "ecs:demo/", "Filesystem", "\nstatus 0\n")
 }
 
 func staysUp(line string) bool {

@@ -7,6 +7,7 @@ import (
 	"encoding/hex"
 	"fmt"
 	"net/http"
+	"net/url"
 	"regexp"
 	"strings"
 	"sync"
@@ -84,8 +85,9 @@ func (s *Sandbox) authenticate(r *http.Request, body []byte, service string) (*p
 		return nil, "", &apiError{"ExpiredTokenException", "The security token included in the request is expired"}
 	}
 
+	path := strings.ReplaceAll(url.QueryEscape(r.URL.EscapedPath()), "%2F", "/") // it is signed encoded once more
 	var canonical strings.Builder
-	fmt.Fprintf(&canonical, "%s\n%s\n%s\n", r.Method, r.URL.EscapedPath(), strings.ReplaceAll(r.URL.Query().Encode(), "+", "%20"))
+	fmt.Fprintf(&canonical, "%s\n%s\n%s\n", r.Method, path, strings.ReplaceAll(r.URL.Query().Encode(), "+", "%20"))
 	for name := range strings.SplitSeq(signedHeaders, ";") {
 		value := strings.Join(r.Header.Values(name), ",")
 		if name == "host" {

@@ -66,7 +66,8 @@ func (n *node) scriptCommand(c *command) (*exec.Cmd, error) {
 
 // runCommand hands an invocation to the real agent, which answers by onJobReply.
 func (a *realAgent) runCommand(v *invocation) {
-	inputs := object{"runCommand": []string{v.script}, "timeoutSeconds": fmt.Sprint(v.timeout.Seconds())}
+	dropPrefix := "AWS_SSM_INSTANCE_ID=${AWS_SSM_INSTANCE_ID#" + agentIDPrefix + "}"
+	inputs := object{"runCommand": []string{dropPrefix, v.script}, "timeoutSeconds": fmt.Sprint(v.timeout.Seconds())}
 	step := object{"action": "aws:runShellScript", "name": "run", "inputs": inputs}
 	content, _ := json.Marshal(object{
 		"CommandId": v.id, "DocumentName": shellScriptDocument, "DocumentContent": object{"schemaVersion": "2.2", "mainSteps": []object{step}},

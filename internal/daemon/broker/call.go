@@ -54,8 +54,10 @@ func (c *Call) RecordDigest(digest transfer.Digest) {
 func (c *Call) recordSession(info session.Info) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if !slices.Contains(c.entry.Sessions, info.ID) {
-		c.entry.Sessions = append(c.entry.Sessions, info.ID)
+	for _, id := range append(info.Lanes, info.ID) {
+		if !slices.Contains(c.entry.Sessions, id) {
+			c.entry.Sessions = append(c.entry.Sessions, id)
+		}
 	}
 	return c.recordStart()
 }

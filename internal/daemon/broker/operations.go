@@ -82,6 +82,7 @@ func (c *Call) Equip(ctx context.Context, route Route, job *transfer.Job) (err e
 		return err
 	}
 	c.entry.Path = job.Path
+	route.Lanes = 0 // it has stripes
 	wanted := access.Request{User: &job.User}
 	if job.Bucket != nil {
 		wanted.Bucket = &job.Bucket.Name

@@ -25,6 +25,7 @@ type Route struct {
 	Label                string
 	Runner               session.Runner
 	ConnectTimeout, Wait time.Duration
+	Lanes                int
 }
 
 // Identify returns the identity that a route asks for, if the caller may use it.
@@ -72,7 +73,7 @@ func (c *Call) authorize(ctx context.Context, route Route, wanted access.Request
 	target, _ := nodeid.Parse(route.Target)
 	request = session.Request{
 		Caller: c.caller.Name, Target: target, Document: route.Document, Reason: route.Reason, Runner: route.Runner,
-		ConnectTimeout: route.ConnectTimeout, Wait: route.Wait, Parameters: route.Parameters, OnSession: c.recordSession,
+		ConnectTimeout: route.ConnectTimeout, Wait: route.Wait, Parameters: route.Parameters, Lanes: route.Lanes, OnSession: c.recordSession,
 	}
 	if err := cmp.Or(validate(request), validateLabel(route.Label)); err != nil {
 		return request, err
@@ -84,6 +85,9 @@ func (c *Call) authorize(ctx context.Context, route Route, wanted access.Request
 	}
 	c.entry.Parameters = route.Parameters
 	wanted.Document, wanted.Parameters = &route.Document, route.Parameters
+	if route.Lanes > 0 {
+		wanted.Features = append(wanted.Features, access.FeatureLanes)
+	}
 	if nodeid.IsContainer(target) {
 		wanted.Features = append(wanted.Features, access.FeatureECS)
 	}

@@ -91,7 +91,7 @@ func Bind(config Config, specs []Spec) (*Forwarder, error) {
 
 // RouteOf is the dialer's, or else a Port session where that can carry the spec.
 func RouteOf(spec Spec, dialer client.Dialer) ssmdv1.Via {
-	if spec.NeedsRunner() || dialer.User != "" || nodeid.IsContainer(dialer.Route.Target) {
+	if spec.NeedsRunner() || dialer.User != "" || dialer.Route.Lanes > 0 || nodeid.IsContainer(dialer.Route.Target) {
 		return cmp.Or(dialer.Via, ssmdv1.Via_VIA_RUNNER)
 	}
 	return cmp.Or(dialer.Via, ssmdv1.Via_VIA_PORT)

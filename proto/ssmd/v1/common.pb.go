@@ -167,7 +167,11 @@ type Route struct {
 	// How long to keep trying a node that is not connected.
 	Wait *durationpb.Duration `protobuf:"bytes,7,opt,name=wait,proto3" json:"wait,omitempty"`
 	// A line of at most 256 bytes for the daemon's audit record, such as a task's name.
-	Label         string `protobuf:"bytes,8,opt,name=label,proto3" json:"label,omitempty"`
+	Label string `protobuf:"bytes,8,opt,name=label,proto3" json:"label,omitempty"`
+	// From 1 to 16: carries a command or a runner's tunnel over that many sessions
+	// at once, and over their successors when they are lost. It needs Python on a
+	// Linux node, and a policy must name the feature "lanes". Files have a setting of their own.
+	Lanes         uint32 `protobuf:"varint,9,opt,name=lanes,proto3" json:"lanes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -256,6 +260,13 @@ func (x *Route) GetLabel() string {
 		return x.Label
 	}
 	return ""
+}
+
+func (x *Route) GetLanes() uint32 {
+	if x != nil {
+		return x.Lanes
+	}
+	return 0
 }
 
 // Parameter is one value of a session document's parameter. A name may be repeated.
@@ -348,7 +359,9 @@ type Session struct {
 	// Where a Port session leads, as HOST:PORT.
 	Destination string `protobuf:"bytes,22,opt,name=destination,proto3" json:"destination,omitempty"`
 	// It is a Terminal call's.
-	Plain         bool `protobuf:"varint,23,opt,name=plain,proto3" json:"plain,omitempty"`
+	Plain bool `protobuf:"varint,23,opt,name=plain,proto3" json:"plain,omitempty"`
+	// If it is a bundle, whose id is no session's: those of the sessions that carry it.
+	Lanes         []string `protobuf:"bytes,24,rep,name=lanes,proto3" json:"lanes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -544,6 +557,13 @@ func (x *Session) GetPlain() bool {
 	return false
 }
 
+func (x *Session) GetLanes() []string {
+	if x != nil {
+		return x.Lanes
+	}
+	return nil
+}
+
 // Step is the time that a session spent in one state.
 type Step struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -722,7 +742,7 @@ const file_ssmd_v1_common_proto_rawDesc = "" +
 	"\aprofile\x18\x01 \x01(\tR\aprofile\x12\x16\n" +
 	"\x06region\x18\x02 \x01(\tR\x06region\x12\x19\n" +
 	"\brole_arn\x18\x03 \x01(\tR\aroleArn\x12\x1c\n" +
-	"\tdirectory\x18\x04 \x01(\fR\tdirectory\"\xb4\x02\n" +
+	"\tdirectory\x18\x04 \x01(\fR\tdirectory\"\xca\x02\n" +
 	"\x05Route\x12\x16\n" +
 	"\x06target\x18\x01 \x01(\tR\x06target\x12-\n" +
 	"\bidentity\x18\x02 \x01(\v2\x11.ssmd.v1.IdentityR\bidentity\x12\x1a\n" +
@@ -731,10 +751,11 @@ const file_ssmd_v1_common_proto_rawDesc = "" +
 	"\x06runner\x18\x05 \x01(\x0e2\x0f.ssmd.v1.RunnerR\x06runner\x12B\n" +
 	"\x0fconnect_timeout\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\x0econnectTimeout\x12-\n" +
 	"\x04wait\x18\a \x01(\v2\x19.google.protobuf.DurationR\x04wait\x12\x14\n" +
-	"\x05label\x18\b \x01(\tR\x05label\":\n" +
+	"\x05label\x18\b \x01(\tR\x05label\x12\x14\n" +
+	"\x05lanes\x18\t \x01(\rR\x05lanes\":\n" +
 	"\tParameter\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x19\n" +
-	"\x05value\x18\x02 \x01(\tB\x03\x80\x01\x01R\x05value\"\x97\x05\n" +
+	"\x05value\x18\x02 \x01(\tB\x03\x80\x01\x01R\x05value\"\xad\x05\n" +
 	"\aSession\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06target\x18\x02 \x01(\tR\x06target\x12\x16\n" +
@@ -760,7 +781,8 @@ const file_ssmd_v1_common_proto_rawDesc = "" +
 	"\x05steps\x18\x14 \x03(\v2\r.ssmd.v1.StepR\x05steps\x12\x18\n" +
 	"\awarning\x18\x15 \x01(\tR\awarning\x12 \n" +
 	"\vdestination\x18\x16 \x01(\tR\vdestination\x12\x14\n" +
-	"\x05plain\x18\x17 \x01(\bR\x05plain\"M\n" +
+	"\x05plain\x18\x17 \x01(\bR\x05plain\x12\x14\n" +
+	"\x05lanes\x18\x18 \x03(\tR\x05lanes\"M\n" +
 	"\x04Step\x12\x14\n" +
 	"\x05state\x18\x01 \x01(\tR\x05state\x12/\n" +
 	"\x05spent\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x05spent\"\x8d\x02\n" +

@@ -1,5 +1,5 @@
-// Package link carries ordered bytes to a node and back. Today's one Link is a
-// session's websocket, which is resumed when it drops.
+// Package link carries ordered bytes to a node and back. Its own Link is a
+// session's websocket, which is resumed when it drops. Package bundle has the other.
 package link
 
 import (

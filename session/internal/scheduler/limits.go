@@ -12,6 +12,9 @@ const (
 	billedIdleFactor = 3
 	// Each is a process of the agent's.
 	maxTerminalsPerNode = 32
+	maxBundlesPerNode   = 8
+	// An idle bundle keeps its lanes' sessions busy, and is soon made again on them.
+	bundleIdleTimeout = time.Minute
 	// A session that comes free this soon is quicker than a new one.
 	waitBeforeOpening = 250 * time.Millisecond
 	// By then a start has logged on, if it ever will.

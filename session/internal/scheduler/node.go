@@ -24,6 +24,8 @@ const (
 	Terminals
 	// Containers has all of a container's sessions, whatever they carry.
 	Containers
+	// Bundles are no sessions of the service. Their lanes are leases on Runners.
+	Bundles
 )
 
 // Key is what requests to one node must have in common to share a session.

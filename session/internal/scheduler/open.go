@@ -76,7 +76,7 @@ func (p *pass) firstUnprovidedFor(q *queue) *Waiter {
 	if opening > 0 && !known {
 		return nil
 	}
-	if w := waiterAt(&q.bulk, opening); w != nil {
+	if w := cmp.Or(waiterAt(&q.bulk, opening), waiterAt(&q.lanes, opening)); w != nil {
 		return w
 	}
 	w := cmp.Or(
@@ -122,8 +122,12 @@ func (p *pass) makeRoomOnNode(w *Waiter) bool {
 	}
 	limit := [...]int{
 		Runners: max(p.config.MaxPerNode, w.MaxSessions), Ports: p.config.MaxPortsPerNode, Terminals: maxTerminalsPerNode,
+		Bundles: maxBundlesPerNode,
 	}[n.key.Class]
-	live := slices.DeleteFunc(slices.Clone(n.sessions), (*Session).Retiring)
+	live := slices.DeleteFunc(slices.Clone(n.sessions), func(session *Session) bool {
+		// Lanes last, so they and other keys must not wait for each other.
+		return session.retiring || session.key != w.Key && (w.Bundle != 0 || session.carriesALane())
+	})
 	if len(live) < limit {
 		return true
 	}

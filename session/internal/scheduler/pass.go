@@ -141,6 +141,9 @@ func (p *pass) unwanted(session *Session) bool {
 	if p.node.key.Billed {
 		idleTimeout *= billedIdleFactor
 	}
+	if p.node.key.Class == Bundles {
+		idleTimeout = min(idleTimeout, bundleIdleTimeout)
+	}
 	return session.unused() && (isSpent || p.dueOrWake(session.lastUsed.Add(idleTimeout)))
 }
 

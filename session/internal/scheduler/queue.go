@@ -13,6 +13,8 @@ type Waiter struct {
 	Key  Key
 	// Bulk marks an operation that fills its session's channel.
 	Bulk bool
+	// Bundle, if not zero, makes it a lane, which needs a session that has no other of that bundle.
+	Bundle uint64
 	// Connection marks one that counts against Health.Connections.
 	Connection bool
 	// MaxSessions raises the node's cap.
@@ -37,7 +39,7 @@ type queue struct {
 	caller *caller
 	place  *list.Element // among the caller's
 
-	plain, bulk, connections list.List // of *Waiter
+	plain, bulk, connections, lanes list.List // of *Waiter
 
 	// After a start that failed while another session was serving the key.
 	failure   error
@@ -164,6 +166,8 @@ func (q *queue) remove() {
 
 func (q *queue) listOf(w *Waiter) *list.List {
 	switch {
+	case w.Bundle != 0:
+		return &q.lanes
 	case w.Bulk:
 		return &q.bulk
 	case w.Connection:
@@ -174,7 +178,7 @@ func (q *queue) listOf(w *Waiter) *list.List {
 
 // heads returns the first waiter of each list that has one, the earliest first.
 func (q *queue) heads() []*Waiter {
-	heads := []*Waiter{waiterAt(&q.plain, 0), waiterAt(&q.bulk, 0), waiterAt(&q.connections, 0)}
+	heads := []*Waiter{waiterAt(&q.plain, 0), waiterAt(&q.bulk, 0), waiterAt(&q.connections, 0), waiterAt(&q.lanes, 0)}
 	heads = slices.DeleteFunc(heads, func(w *Waiter) bool { return w == nil })
 	slices.SortFunc(heads, func(a, b *Waiter) int { return cmp.Compare(a.arrival, b.arrival) })
 	return heads

@@ -38,6 +38,7 @@ type Lease struct {
 
 	since            time.Time
 	bulk, connection bool
+	bundle           uint64
 }
 
 // Health is what a session reports of itself.
@@ -69,7 +70,12 @@ func (s *Session) hasRoomFor(w *Waiter) bool {
 	if w.Connection {
 		return s.connections < s.capacity.connections
 	}
-	return s.operations() < s.capacity.operations
+	sharesBundle := w.Bundle != 0 && slices.ContainsFunc(s.leases, func(lease *Lease) bool { return lease.bundle == w.Bundle })
+	return s.operations() < s.capacity.operations && !sharesBundle
+}
+
+func (s *Session) carriesALane() bool {
+	return slices.ContainsFunc(s.leases, func(lease *Lease) bool { return lease.bundle != 0 })
 }
 
 // latestTransfer returns nil if the session carries none.
@@ -162,7 +168,7 @@ func (s *Scheduler) AddConnection(now time.Time, session *Session) *Lease {
 }
 
 func (s *Scheduler) grant(now time.Time, session *Session, w *Waiter) *Lease {
-	lease := &Lease{Session: session, NoDense: session.node.noDense, since: now, bulk: w.Bulk, connection: w.Connection}
+	lease := &Lease{Session: session, NoDense: session.node.noDense, since: now, bulk: w.Bulk, connection: w.Connection, bundle: w.Bundle}
 	session.leases = append(session.leases, lease)
 	if lease.connection {
 		session.connections++

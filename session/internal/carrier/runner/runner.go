@@ -54,6 +54,9 @@ func (c *Carrier) wakeProcesses() {
 // Close ends the shell from within, if it can be reached.
 func (c *Carrier) Close() { c.guard.Update(c.machine.Close) }
 
+// Note has the runner print a line, for AWS's session log.
+func (c *Carrier) Note(text string) { c.guard.Update(func(time.Time) { c.machine.Note(text) }) }
+
 // Check implements carrier.Carrier.
 func (c *Carrier) Check() {
 	c.guard.Locked(func(now time.Time) {

@@ -47,6 +47,10 @@ type process struct {
 	stdout       []byte // in the pipe
 	sent, limit  int
 	streamsEnded bool
+
+	// Of a lane.
+	hub        *hub
+	secretLeft int
 }
 
 func (t *terminal) steer(kind string, id int, args []string, data []byte) {
@@ -83,13 +87,16 @@ func (t *terminal) steer(kind string, id int, args []string, data []byte) {
 }
 
 func (p *process) start(limit int) {
+	p.started, p.limit = true, limit
+	p.terminal.say("B", p.id, "")
+	if p.joinHub() {
+		return
+	}
 	s := &p.script
 	if _, err := fmt.Sscan(p.text, &s.Name, &s.Sleep, &s.Output, &s.Status); err != nil {
 		panic(fmt.Sprintf("the command %q is no Script: %v", p.text, err))
 	}
-	p.started, p.limit = true, limit
 	p.terminal.service.Count("ran " + s.Name)
-	p.terminal.say("B", p.id, "")
 }
 
 func (p *process) exit(status int) {
@@ -128,10 +135,16 @@ func (p *process) finish() {
 }
 
 func (p *process) takeStdin() bool {
-	if len(p.stdin) == 0 || len(p.stdout) >= pipeSize || p.exited {
+	switch {
+	case len(p.stdin) == 0 || p.exited:
 		return false
+	case p.hub != nil:
+		p.passToHub(p.stdin[0])
+	case len(p.stdout) >= pipeSize:
+		return false
+	default:
+		p.stdout = append(p.stdout, p.stdin[0]...)
 	}
-	p.stdout = append(p.stdout, p.stdin[0]...)
 	p.stdin = p.stdin[1:]
 	p.piecesTaken++
 	p.terminal.say("A", p.id, p.piecesTaken)

@@ -29,6 +29,7 @@ type Service struct {
 	calls    []Call
 	sessions []*Session // all that were started
 	counts   map[string]int
+	hubs     sync.Map // of *hub, by name
 }
 
 // Call is one call to the service.

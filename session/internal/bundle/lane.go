@@ -1,0 +1,154 @@
+package bundle
+
+import (
+	_ "embed"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/ssmd/ssmd/internal/fault"
+	"github.com/ssmd/ssmd/phases"
+	"github.com/ssmd/ssmd/session/internal/segment"
+)
+
+var (
+	//go:embed launch.sh
+	launchSource string
+	//go:embed join.py
+	joinSource string
+	//go:embed hub.py
+	hubSource string
+)
+
+const (
+	statusGone             = 3
+	joinTimeout            = 30 * time.Second
+	firstPause, maxPause   = 100 * time.Millisecond, 2 * time.Second
+	maxPauseBesideALiveOne = 30 * time.Second
+)
+
+var errGone = &fault.Error{Reason: fault.SessionLost, Cause: "the lanes' end on the node is gone, as after a reboot", Hint: fault.HintRerun}
+
+// Process is a command on a pooled session.
+type Process interface {
+	io.ReadWriteCloser
+	SessionID() string
+	// Retired is closed when its session takes nothing new.
+	Retired() <-chan struct{}
+	// Outcome waits for its end.
+	Outcome() (status int64, stderr string, err error)
+}
+
+// lane is a Process that the hub has admitted.
+type lane struct {
+	Process
+	ended  chan struct{}
+	frames chan []byte // to its writer
+
+	// Only the loop touches these.
+	state   *segment.Lane
+	writing bool
+}
+
+// keepLane holds one of the bundle's places, on one session after another. The first lane is given.
+func (b *Bundle) keepLane(current *lane) {
+	for pause := time.Duration(0); b.ctx.Err() == nil; {
+		if current != nil {
+			select {
+			case <-current.ended:
+			case <-current.Retired(): // it serves until its successor does
+			}
+		}
+		limit := maxPause
+		if len(b.SessionIDs()) > 0 {
+			limit = maxPauseBesideALiveOne
+		}
+		select {
+		case <-time.After(min(pause, limit)):
+		case <-b.ctx.Done():
+			continue
+		}
+		next, err := b.join(false)
+		if err != nil {
+			pause = min(2*pause+firstPause, maxPauseBesideALiveOne)
+			b.post(func(now time.Time) { b.onFailedJoin(now, err) })
+			continue
+		}
+		if current != nil {
+			_ = current.Close()
+		}
+		current, pause = next, firstPause
+	}
+}
+
+// join returns a lane that the loop has been told of. The first one also starts the hub.
+func (b *Bundle) join(isFirst bool) (*lane, error) {
+	source, greeting := joinSource+"join()", b.secret
+	if isFirst {
+		source, greeting = joinSource+hubSource+"start_hub()\njoin()", b.secret+b.secret
+	}
+	settings := fmt.Sprintf("_SSMD_BUNDLE=%s %d %v", b.name, b.config.Lanes, b.config.Patience.Seconds())
+	process, err := b.config.Start(b.ctx, phases.Command{Line: launchSource, Env: []string{settings, "_SSMD_LANES=" + source}})
+	if err != nil {
+		return nil, err
+	}
+	if err := awaitAdmission(process, greeting); err != nil {
+		_ = process.Close()
+		return nil, err
+	}
+	l := &lane{Process: process, ended: make(chan struct{}), frames: make(chan []byte, 1)}
+	b.post(func(now time.Time) { b.attach(now, l) })
+	b.tasks.Go(func() { b.read(l) })
+	b.tasks.Go(func() { b.write(l) })
+	return l, nil
+}
+
+func awaitAdmission(process Process, greeting string) error {
+	defer time.AfterFunc(joinTimeout, func() { _ = process.Close() }).Stop()
+	_, _ = io.WriteString(process, greeting) // its failure shows in the outcome
+	if _, err := io.ReadFull(process, make([]byte, 1)); err == nil {
+		return nil
+	}
+	status, stderr, err := process.Outcome()
+	switch {
+	case fault.Is(err, fault.Cancelled):
+		return &fault.Error{Reason: fault.NodeSilent, Cause: fmt.Sprintf("a lane was not admitted within %v", joinTimeout)}
+	case err != nil:
+		return err
+	case status == statusGone:
+		return errGone
+	}
+	return &fault.Error{Reason: fault.SpawnFailed, Cause: fmt.Sprintf("a lane ended with status %d as it joined: %.300q", status, stderr[max(0, len(stderr)-300):])}
+}
+
+func (b *Bundle) read(l *lane) {
+	defer close(l.ended)
+	defer l.Close()
+	for {
+		buffer := make([]byte, 16<<10)
+		n, err := l.Read(buffer)
+		if err != nil {
+			break
+		}
+		b.post(func(now time.Time) { b.receive(now, l, buffer[:n]) })
+	}
+	b.post(func(now time.Time) { b.detach(now, l) })
+	if _, _, err := l.Outcome(); errors.Is(err, fault.ErrForced) {
+		b.post(func(now time.Time) { b.peer.Fail(now, err) })
+	}
+}
+
+func (b *Bundle) write(l *lane) {
+	for {
+		select {
+		case frames := <-l.frames:
+			if _, err := l.Write(frames); err != nil {
+				return
+			}
+			b.post(func(time.Time) { l.writing = false })
+		case <-l.ended:
+			return
+		}
+	}
+}

@@ -1,0 +1,96 @@
+package session
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/ssmd/ssmd/phases"
+	"github.com/ssmd/ssmd/session/internal/bundle"
+	"github.com/ssmd/ssmd/session/internal/carrier"
+	"github.com/ssmd/ssmd/session/internal/carrier/runner"
+	"github.com/ssmd/ssmd/session/internal/scheduler"
+)
+
+const (
+	maxLanes            = 16
+	defaultLanePatience = 5 * time.Minute
+)
+
+// bundleKind is the ordinary runner, on a bundle in place of a session.
+func (p *Pool) bundleKind(lanes int) kind {
+	machine := phases.Config{Runner: RunnerPython, Lanes: lanes}
+	return kind{
+		name: fmt.Sprint("lanes ", lanes), class: scheduler.Bundles,
+		build: func(config carrier.Config) carrier.Carrier {
+			config.SilenceLimit = p.config.LanePatience // the lanes' own sessions find a silent node sooner
+			return runner.New(config, machine)
+		},
+	}
+}
+
+func (p *Pool) newBundle(request Request) *bundle.Bundle {
+	lanes := request.Lanes
+	if isContainer(request.Target) {
+		lanes = min(lanes, scheduler.MaxPerContainer)
+	}
+	ofLane := Request{
+		Caller: request.Caller, Identity: request.Identity, Target: request.Target, Container: request.Container,
+		Document: request.Document, Parameters: request.Parameters, Reason: request.Reason, Runner: request.Runner,
+		ConnectTimeout: request.ConnectTimeout, Bulk: true, MaxSessions: lanes, OnSession: canCarryLanes,
+		bundle: p.privateKeys.Add(1),
+	}
+	return bundle.New(p.ctx, bundle.Config{
+		Lanes: lanes, Patience: p.config.LanePatience,
+		Start: func(ctx context.Context, command Command) (bundle.Process, error) {
+			process, err := p.Start(ctx, ofLane, command)
+			return laneProcess{process}, err
+		},
+	})
+}
+
+func canCarryLanes(info Info) error {
+	if info.Runner != RunnerPython || info.OS != "Linux" {
+		return &Error{Reason: Unsupported, Cause: "lanes need the Python runner, and so Python 3.6 or later, on a Linux node", Hint: "leave out --parallel"}
+	}
+	return nil
+}
+
+type laneProcess struct{ *Process }
+
+func (l laneProcess) SessionID() string        { return l.Session().ID }
+func (l laneProcess) Retired() <-chan struct{} { return l.member.retired }
+
+func (l laneProcess) Outcome() (int64, string, error) {
+	var stderr strings.Builder
+	_, _ = io.CopyN(&stderr, l.Stderr(), 4<<10) // any more is dropped below
+	exit, err := l.Wait(io.Discard, io.Discard)
+	return exit.Status, stderr.String(), err
+}
+
+// placeNote returns the note for the member's own runner. A bundle's goes on a lane's session, where AWS's log has it in clear.
+func (m *member) placeNote(note string) string {
+	lanes, isBundle := m.link.(*bundle.Bundle)
+	if !isBundle || note == "" {
+		return note
+	}
+	if up := lanes.Processes(); len(up) > 0 {
+		up[0].(laneProcess).member.carrier.(*runner.Carrier).Note(note)
+	}
+	return ""
+}
+
+// endBundles ends those of the sessions first, as each needs its lanes to tell the node.
+func (p *Pool) endBundles(ctx context.Context, sessions []*scheduler.Session) {
+	var ending []*member
+	for _, s := range sessions {
+		if m := memberOf(s); m.request.Lanes > 0 {
+			m.closedByForce.Store(true)
+			p.decide(func(now time.Time) { p.scheduler.Retire(now, s, true) })
+			ending = append(ending, m)
+		}
+	}
+	awaitAll(ctx, ending)
+}

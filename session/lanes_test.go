@@ -1,0 +1,101 @@
+package session
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/ssmd/ssmd/internal/fault"
+	"github.com/ssmd/ssmd/session/internal/connector/memory"
+)
+
+func (r *rig) onLanes(lanes int) Request {
+	request := r.to("node")
+	request.Lanes = lanes
+	return request
+}
+
+func (r *rig) loseAllSessions() {
+	r.Helper()
+	open := r.Open()
+	r.equal("there are sessions to lose", len(open) > 0, true)
+	for _, session := range open {
+		session.End()
+	}
+}
+
+func (r *rig) refuseCalls(action string, reason Reason) {
+	r.Refuse(func(call memory.Call) error {
+		if call.Action == action {
+			return &Error{Reason: reason, Cause: "refused by the test"}
+		}
+		return nil
+	})
+}
+
+func TestLanesOutliveAnOutageAndTheirSessionsAge(t *testing.T) {
+	inRig(t, Config{MaxAge: 10 * time.Minute}, func(r *rig) {
+		long := script{Name: "long", Sleep: time.Hour, Output: 1 << 20}
+		process := r.start(r.onLanes(3), long)
+		time.Sleep(time.Minute)
+		r.equal("sessions", len(r.Open()), 3)
+		r.refuseCalls("Start", TargetNotConnected)
+		r.loseAllSessions()
+		time.Sleep(defaultLanePatience - time.Minute)
+		r.Refuse(nil)
+		time.Sleep(30 * time.Minute)
+		for _, info := range r.pool.Sessions() {
+			r.equal("a lane's session is past its age", info.Lanes == nil && info.Age > 11*time.Minute, false)
+		}
+		r.must(finish(process, long, nil))
+		r.equal("runs", r.Counts()["ran long"], 1)
+	})
+}
+
+func TestNewLanesNeedCredentials(t *testing.T) {
+	inRig(t, Config{}, func(r *rig) {
+		long := sleeper(time.Hour)
+		process := r.start(r.onLanes(1), long)
+		time.Sleep(time.Second)
+		r.refuseCalls("Authenticate", NoCredentials)
+		r.loseAllSessions()
+		began := time.Now()
+		e := AsError(finish(process, long, nil))
+		r.equal("the error", e.Reason == SessionLost && e.MayHaveStarted && strings.Contains(e.Cause, "refused by the test"), true)
+		r.equal("the wait", time.Since(began).Round(10*time.Second), defaultLanePatience)
+		time.Sleep(time.Second)
+		r.equal("hubs", r.Hubs(), 0)
+	})
+}
+
+func TestBundleEndsWithItsHubOrByForce(t *testing.T) {
+	inRig(t, Config{}, func(r *rig) {
+		long := sleeper(time.Hour)
+		process := r.start(r.onLanes(2), long)
+		time.Sleep(10 * time.Second)
+		began := time.Now()
+		r.EndHubs()
+		r.equal("after a reboot", fault.Is(finish(process, long, nil), SessionLost) && time.Since(began) < 5*time.Second, true)
+
+		process = r.start(r.onLanes(2), long)
+		time.Sleep(10 * time.Second)
+		r.pool.Retire(context.Background(), "node", func(Info) bool { return true }, true)
+		r.equal("after a forced close", errors.Is(finish(process, long, nil), fault.ErrForced), true)
+		r.equal("hubs and sessions", r.Hubs()+len(r.Open()), 0)
+	})
+}
+
+func TestLanesKeepNobodyOffTheNode(t *testing.T) {
+	inRig(t, Config{}, func(r *rig) {
+		r.start(r.onLanes(8), sleeper(time.Hour))
+		time.Sleep(time.Minute)
+		another, transfer := r.to("node"), r.to("node")
+		another.Reason, transfer.Bulk = "another key", true
+		began := time.Now()
+		r.run(another)
+		r.run(transfer)
+		r.equal("they waited", time.Since(began) > 2*time.Second, false)
+	})
+}
