@@ -31,6 +31,13 @@ func latency(rtt time.Duration) {
 	warm := timed(warmSamples, noop)
 	show("`ssmd exec NODE true`, warm", warm, fmt.Sprint(w.Succeeded("StartSession")-starts, " StartSession"))
 
+	if *released != "" {
+		earlier := func() { w.run(*released, "exec", "node", "true") }
+		earlier()
+		ours, theirs := inTurns(10*warmSamples, noop, earlier)
+		show("The same by the released CLI", theirs, fmt.Sprintf("in turns with it, today's takes %.3f× as long", ours/theirs))
+	}
+
 	conn := w.dial()
 	defer conn.Close()
 	rpc := timed(warmSamples, func() { check(runTrue(conn, "node")) })
@@ -62,11 +69,8 @@ func latency(rtt time.Duration) {
 	if hasSSH {
 		ssh := func() { w.run("ssh", "-F", sshConfig, "node", "true") }
 		ssh()
-		var ours, peers []float64
-		for range warmSamples { // in turns, so that the machine's moods fall on both
-			ours, peers = append(ours, seconds(noop)), append(peers, seconds(ssh))
-		}
-		show("`ssh NODE true` over SSM, ControlMaster", median(peers), fmt.Sprintf("in turns with it, ssmd is %.2f× as fast", median(peers)/median(ours)))
+		ours, theirs := inTurns(warmSamples, noop, ssh)
+		show("`ssh NODE true` over SSM, ControlMaster", theirs, fmt.Sprintf("in turns with it, ssmd is %.2f× as fast", theirs/ours))
 	}
 }
 

@@ -20,17 +20,18 @@ import (
 
 var (
 	roundTrips = flag.String("rtt", "2ms,30ms,100ms", "the round trips to measure at")
-	only       = flag.String("only", "latency,playbook,transfer,deploy,tunnel,proxy,lanes,fleet,accounts,thousand,queue,memory,stalled,windows", "the sections to run")
+	only       = flag.String("only", "latency,playbook,twenty,transfer,deploy,tunnel,proxy,lanes,fleet,accounts,thousand,queue,memory,stalled,windows", "the sections to run")
 	rounds     = flag.Int("rounds", 3, "samples of work that takes seconds")
 	slowRounds = flag.Int("slow-rounds", 1, "samples of the slowest work: aws_ssm, plain ssh, and large transfers")
 	matching   = flag.String("connections", "", "run the playbook only over ssmd and the connections whose names match this pattern")
 	playbook   = flag.String("playbook", "../shared/playbook/site.yml", "a playbook with the variables app_dir and fetch_dir")
+	released   = flag.String("released", "", "the path of an earlier release's ssmd, to time its CLI beside today's")
 	mitogen    = flag.String("mitogen", "/usr/lib/python3/dist-packages/ansible_mitogen/plugins/strategy", "Mitogen's folder of strategies")
 
 	realAgent = os.Getenv("SSMD_TEST_AGENT")
 	sections  = map[string]func(time.Duration){
 		"latency": latency, "playbook": playbooks, "transfer": transfers, "tunnel": tunnels, "proxy": proxy, "fleet": fleet, "queue": queue,
-		"lanes": lanes, "accounts": accounts, "thousand": thousand, "memory": memory, "deploy": deploy, "stalled": stalledReaders, "windows": windows,
+		"twenty": twentyNodes, "lanes": lanes, "accounts": accounts, "thousand": thousand, "memory": memory, "deploy": deploy, "stalled": stalledReaders, "windows": windows,
 	}
 )
 
@@ -120,6 +121,15 @@ func timed(n int, work func()) float64 {
 		samples = append(samples, seconds(work))
 	}
 	return median(samples)
+}
+
+// inTurns returns the median times of two kinds of work, on both of which the machine's moods then fall.
+func inTurns(n int, first, second func()) (float64, float64) {
+	var ofFirst, ofSecond []float64
+	for range n {
+		ofFirst, ofSecond = append(ofFirst, seconds(first)), append(ofSecond, seconds(second))
+	}
+	return median(ofFirst), median(ofSecond)
 }
 
 func header(columns ...string) {

@@ -33,12 +33,9 @@ func playbooks(rtt time.Duration) {
 	if !have("the playbook", "ansible-playbook") {
 		return
 	}
-	collections := os.Getenv("ANSIBLE_COLLECTIONS_PATH") + ":" + os.Getenv("HOME") + "/.ansible/collections"
 	w := oneNode(rtt)
 	defer w.close()
-	w.run("ansible-galaxy", "collection", "install", "-p", "collections", must(filepath.Abs("ansible")))
-	w.env = append(w.env, "ANSIBLE_COLLECTIONS_PATH="+w.dir+"/collections:"+collections, "ANSIBLE_PIPELINING=1", "ANSIBLE_HOST_KEY_CHECKING=0")
-	fmt.Printf("%s\n\n", strings.SplitN(w.run("ansible", "--version"), "\n", 2)[0])
+	w.installCollection()
 
 	store := s3mem.New()
 	check(store.CreateBucket("stage"))
@@ -60,6 +57,13 @@ func playbooks(rtt time.Duration) {
 			first/median(connections[0].seconds[0]), again/median(connections[0].seconds[1]),
 			median(c.kilobytes[0]), median(c.kilobytes[1]), median(c.starts[0]), median(c.starts[1]), len(c.seconds[0]))
 	}
+}
+
+func (w *world) installCollection() {
+	collections := os.Getenv("ANSIBLE_COLLECTIONS_PATH") + ":" + os.Getenv("HOME") + "/.ansible/collections"
+	w.run("ansible-galaxy", "collection", "install", "-p", "collections", must(filepath.Abs("ansible")))
+	w.env = append(w.env, "ANSIBLE_COLLECTIONS_PATH="+w.dir+"/collections:"+collections, "ANSIBLE_PIPELINING=1", "ANSIBLE_HOST_KEY_CHECKING=0")
+	fmt.Printf("%s\n\n", strings.SplitN(w.run("ansible", "--version"), "\n", 2)[0])
 }
 
 func (w *world) connections(s3URL string) []*connection {

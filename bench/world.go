@@ -70,7 +70,7 @@ func (w *world) write(name string, content []byte) string {
 	return path
 }
 
-// sshConfig starts an sshd on the node, and returns a config that reaches it over SSM.
+// sshConfig starts an sshd on a node, and returns a config that reaches it over SSM. All nodes share one network, and so that sshd.
 func (w *world) sshConfig() (path string, ok bool) {
 	if err := sandbox.CanIsolate(); err != nil {
 		fmt.Printf("Left out: ssh over SSM, as %v.\n\n", err)
@@ -90,7 +90,7 @@ StrictHostKeyChecking no
 UserKnownHostsFile /dev/null
 LogLevel error
 ControlMaster auto
-ControlPath %[1]s/node.master
+ControlPath %[1]s/%%h.master
 ControlPersist 10m
 ProxyCommand aws ssm start-session --endpoint-url %s --target %%h --document-name %s --parameters portNumber=%d
 `, w.dir, w.URL(), sandbox.SSHDocument, port)), true

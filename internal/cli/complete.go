@@ -24,7 +24,7 @@ func addCompletion(root *cobra.Command) {
 }
 
 func completeFirstArgument(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
-	if len(args) > 0 || cmd.Flags().Changed("tag") || cmd.Flags().Changed("targets") {
+	if len(args) > 0 || cmd.Flags().Changed("tag") || cmd.Flags().Changed("targets") || cmd.Flags().Changed("ecs") {
 		return nil, cobra.ShellCompDirectiveDefault
 	}
 	return completeTarget(cmd, "", typed)

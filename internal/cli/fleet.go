@@ -48,6 +48,7 @@ func (f *fleetOptions) setService(text string) error {
 func (f *fleetOptions) chosen() bool { return f.choices() > 0 }
 
 func (f *fleetOptions) choices() (n int) {
+	n = min(len(f.Targets), 1)
 	for _, name := range []string{"tag", "targets", "ecs"} {
 		if f.flags != nil && f.flags.Changed(name) {
 			n++

@@ -31,11 +31,13 @@ func Main(args []string) int {
 		Version: version.String(), SilenceErrors: true, SilenceUsage: true,
 	}
 	root.SetFlagErrorFunc(usageError)
-	root.AddCommand(
-		execCommand(), jobCommand(), shellCommand(), putCommand(), getCommand(), forwardCommand(), sshConfigCommand(), proxyCommand(), sshCommand(),
-		targetsCommand(), statusCommand(), closeCommand(), stopCommand(), doctorCommand(), conformanceCommand(),
-		serveCommand(), sandboxCommand(), shimCommand(), versionCommand(),
-	)
+	cobra.EnableCommandSorting = false
+	addGroup(root, "Run commands", execCommand(), jobCommand(), shellCommand())
+	addGroup(root, "Copy files", putCommand(), getCommand())
+	addGroup(root, "Open tunnels, and use SSH clients", forwardCommand(), sshConfigCommand(), proxyCommand(), sshCommand())
+	addGroup(root, "Find and check nodes", targetsCommand(), doctorCommand(), conformanceCommand())
+	addGroup(root, "Look after sessions and the daemon", warmCommand(), statusCommand(), closeCommand(), stopCommand(), serveCommand())
+	root.AddCommand(sandboxCommand(), shimCommand(), versionCommand())
 	addCompletion(root)
 	root.SetArgs(args[1:])
 	if filepath.Base(args[0]) == "ssmd-ssh" {
@@ -44,6 +46,14 @@ func Main(args []string) int {
 	err := root.Execute()
 	report(os.Stderr, err)
 	return statusOf(err)
+}
+
+func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {
+	root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
+	for _, cmd := range commands {
+		cmd.GroupID = title
+	}
+	root.AddCommand(commands...)
 }
 
 func versionCommand() *cobra.Command {

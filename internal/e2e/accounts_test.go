@@ -133,6 +133,17 @@ func TestBareWordIsANameTagOrElseAnID(t *testing.T) {
 	u.Refused("ssmd exec web true", "TARGET_NOT_CONNECTED", "names could not be looked up")
 }
 
+func TestWarmOpensSessionsAhead(t *testing.T) {
+	t.Parallel()
+	u := testbed.NewUser(t, testbed.On(named(1, "web", "", ""), named(2, "db", "", ""), named(3, "idle", "", "")))
+	u.Expect("ssmd warm web "+nodeID(2)+" db", "")
+	equal(t, "sessions", u.Sessions(""), 2)
+	contains(t, u.Try("ssmd exec -v web true").Stderr, "reused")
+	u.Refused("ssmd warm", "give a TARGET")
+	u.Refused("ssmd warm web --tag Env=prod", "only one")
+	u.Refused("ssmd warm web "+nodeID(9), "1 of 2 nodes failed")
+}
+
 func TestHybridNodeGetsNoSessionForSpeed(t *testing.T) {
 	const id = "mi-0123456789abcdef0"
 	onBothRunners(t, testbed.On(sandbox.Node{ID: id}), func(t *testing.T, b *testbed.Bed) {

@@ -55,6 +55,25 @@ func TestAnsibleLabelsItsTasks(t *testing.T) {
 	})
 }
 
+func TestAnsibleCallbackWarmsThePlaysHosts(t *testing.T) {
+	o := testbed.On(sandbox.Node{}, sandbox.Node{ID: "far", Region: otherRegion}, sandbox.Node{ID: "unused"}, sandbox.Node{ID: "by-ssh"})
+	withEachAnsible(t, o, func(t *testing.T, c controller) {
+		c.Write("hosts", `node
+alias ansible_aws_ssm_instance_id="{{ id }}" id=far ansible_aws_ssm_region=`+otherRegion+`
+later ansible_host="{{ not_yet_defined }}"
+unused
+by-ssh ansible_connection=ssh
+`)
+		c.Write("site.yml", `[{hosts: "all:!unused", connection: ssmd.ssm.ssmd, gather_facts: false, tasks: [{meta: noop}]}]`)
+		c.Write("ping.yml", `[{hosts: "node,alias", connection: ssmd.ssm.ssmd, gather_facts: false, tasks: [{ping: }]}]`)
+		const play = "ANSIBLE_CALLBACKS_ENABLED=ssmd.ssm.warm ansible-playbook -i hosts -e ansible_python_interpreter=/usr/bin/python3 "
+		equal(t, "its warnings", strings.Contains(c.Try(play+"site.yml").Stderr, "callback"), false)
+		eventually(t, "the sessions open with no task", func() bool { return c.Sessions("node")+c.Sessions("far") == 2 })
+		c.Run(play + "ping.yml")
+		equal(t, "sessions in all", len(c.Calls("StartSession")), 2)
+	})
+}
+
 // installed holds, as a tar, what each version's ansible-galaxy made of the collection. Running it takes seconds.
 var installed sync.Map
 

@@ -25,7 +25,8 @@ func TestConformanceOnLanes(t *testing.T) { runConformance(t, onLanes(t, testbed
 func TestLanesOnTheOldestPython(t *testing.T) {
 	python := testbed.NeedSetting(t, "SSMD_TEST_PYTHON36")
 	b := onLanes(t, testbed.On(sandbox.Node{Path: filepath.Dir(python) + ":/usr/bin:/bin", Profile: "export MINE=1 LANG=C"}), 2)
-	const line = `env | grep -v '^SHLVL=\|^_=' | sort; pwd; grep SigIgn /proc/self/status; ls /proc/self/fd`
+	const line = `env | grep -v '^SHLVL=\|^_=' | sort; pwd; grep SigIgn /proc/self/status`
+	b.Expect("ls /proc/self/fd", "0\n1\n2\n3\n")
 	onThem := ending(b.Shell(line))
 	b.Route.Lanes = 0
 	equal(t, "what a command meets", onThem, ending(b.Shell(line)))
@@ -103,7 +104,7 @@ func TestLanesFromTheCommandLine(t *testing.T) {
 	o := testbed.On(sandbox.Node{}, sandbox.Node{ID: "sh", Without: []string{"python"}}, sandbox.Node{Container: container("web", 1, "app")})
 	o.Sandbox.SessionLog = log
 	m := newTeam(t, o)
-	there := testbed.Dir(t)
+	there := testbed.Dir(t) + "/big"
 	m.Write("big/file", noise(1, 1<<20))
 	m.Expect("rsync -a -e 'ssmd ssh --parallel 3' big/ node:"+there+"; diff -r big "+there, "")
 	contains(t, m.Run(`printf 'GET / HTTP/1.0\r\n\r\n' | ssmd forward --parallel 3 node -W `+webServer(t, "page")), "page")

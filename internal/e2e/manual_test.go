@@ -35,7 +35,7 @@ func manualNode() sandbox.Node {
 	return sandbox.Node{
 		ID: webID, Isolated: true, Tags: map[string]string{"Name": "db", "Env": "prod", "Role": "web"},
 		Setup: `id postgres || useradd -m postgres; mkdir /etc/app; echo log >/var/log/syslog
-			for program in psql systemctl vacuumdb; do printf '#!/bin/sh\ncat\n' >/usr/local/bin/$program; chmod 755 /usr/local/bin/$program; done
+			for program in psql pg_dump systemctl vacuumdb; do printf '#!/bin/sh\ncat\n' >/usr/local/bin/$program; chmod 755 /usr/local/bin/$program; done
 			cp /usr/local/bin/psql /usr/local/bin/migrate
 			mount -t tmpfs tmpfs /var/tmp; mount -t tmpfs tmpfs /srv; su ssm-user -c 'git init -q --bare ~/repo.git'`,
 		Path: "/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",

@@ -46,14 +46,20 @@ func TestRunCommandRunsOnceWhateverIsRepeated(t *testing.T) {
 	go func() { done <- ending(byRunCommand(b, "j", line)) }()
 	eventually(t, "it is polled", func() bool { return b.Succeeded("ListCommandInvocations") > 1 && read(dir+"/runs") != "" })
 	equal(t, "commands sent", len(b.Calls("SendCommand")), 3)
-	eventually(t, "a script is killed, as at its time limit, and sent again", func() bool {
+	var scripts []int
+	eventually(t, "all three scripts wait for the job", func() bool {
+		scripts = nil
 		for pid, line := range b.Processes(testbed.Node) {
 			if group, _ := syscall.Getpgid(pid); group == pid && strings.Contains(line, "script") && !strings.Contains(line, "ssmd-job") {
-				_ = syscall.Kill(-group, syscall.SIGKILL)
+				scripts = append(scripts, pid)
 			}
 		}
-		return len(b.Calls("SendCommand")) > 3
+		return len(scripts) == 3
 	})
+	for _, group := range scripts {
+		must(t, syscall.Kill(-group, syscall.SIGKILL))
+	}
+	eventually(t, "it is sent again", func() bool { return len(b.Calls("SendCommand")) > 3 })
 	touch(t, dir+"/go")
 	equal(t, "the outcome", <-done, "ran\n||<nil>")
 	failure(t, byRunCommand(b, "j", "true").Run(), "JOB_CONFLICT")

@@ -22,7 +22,9 @@ type Endpoint struct {
 	Port uint16
 }
 
-var hostName = regexp.MustCompile(`^[a-z0-9_][a-z0-9_.-]{0,253}$`)
+const maxHost = 254
+
+var hostName = regexp.MustCompile(`^[a-z0-9_][a-z0-9_.-]*$`)
 
 // Parse takes HOST:PORT or an absolute path.
 func Parse(address string) (Endpoint, error) {
@@ -42,7 +44,7 @@ func Parse(address string) (Endpoint, error) {
 	switch {
 	case err == nil && ip.Zone() == "":
 		e.Host = ip.Unmap().String()
-	case !hostName.MatchString(e.Host):
+	case len(e.Host) > maxHost || !hostName.MatchString(e.Host):
 		return Endpoint{}, fmt.Errorf("%.80q is not a host's name or IP address", host)
 	}
 	return e, nil

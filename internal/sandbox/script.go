@@ -34,12 +34,12 @@ func (n *node) runScript(c *command) result {
 	defer context.AfterFunc(ctx, func() { _ = syscall.Kill(-shell.Process.Pid, syscall.SIGKILL) })()
 	err = shell.Wait()
 	r := result{status: "Success", code: shell.ProcessState.ExitCode(), stdout: stdout.String(), stderr: stderr.String()}
-	switch r.code {
-	case 0:
-	case 194:
+	switch {
+	case r.code == 0:
+	case r.code == 194:
 		s.count(&s.counts.Reboots, 1)
 		return result{status: "InProgress"}
-	case 137, -1:
+	case r.code == 137 || ctx.Err() != nil:
 		r.status, r.details, r.code = "TimedOut", "ExecutionTimedOut", 137
 	default:
 		r.status = "Failed"

@@ -160,10 +160,13 @@ EXAMPLES = r"""
     - ansible.builtin.ping:
 """
 
+import importlib.machinery
+import importlib.util
 import os
+import sys
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ansible.errors import AnsibleError, AnsibleFileNotFound
 from ansible.parsing.dataloader import DataLoader
@@ -171,9 +174,21 @@ from ansible.plugins.connection import ConnectionBase
 from ansible.template import Templar
 from ansible.utils.display import Display
 
-from ..plugin_utils import warm
-from ..plugin_utils.program import Outcome, Program
-from ..plugin_utils.settings import KEYS, Settings, label_of
+if TYPE_CHECKING:
+    from ..plugin_utils import warm
+    from ..plugin_utils.escalation import Escalation
+    from ..plugin_utils.program import Outcome, Program
+    from ..plugin_utils.settings import KEYS, Settings, label_of
+else:
+    # Ansible loads this plugin anew in each task's fork, and compiles whatever is imported
+    # from a collection every time. Under another name, Python caches the bytecode.
+    utils = importlib.machinery.ModuleSpec("ssmd_plugin_utils", None, is_package=True)
+    utils.submodule_search_locations.append(os.path.join(os.path.dirname(os.path.dirname(__file__)), "plugin_utils"))
+    sys.modules.setdefault(utils.name, importlib.util.module_from_spec(utils))
+    from ssmd_plugin_utils import warm
+    from ssmd_plugin_utils.escalation import Escalation
+    from ssmd_plugin_utils.program import Outcome, Program
+    from ssmd_plugin_utils.settings import KEYS, Settings, label_of
 
 display = Display()
 
@@ -190,8 +205,15 @@ class Connection(ConnectionBase):  # type: ignore[misc]
         if self._windows:
             self.has_native_async = True
             self.always_pipeline_modules = True
-            self.module_implementation_preferences = (".ps1", ".exe", "")
             self.allow_executable = False
+
+    @property
+    def module_implementation_preferences(self) -> tuple[str, ...]:
+        """Ansible reads this just before it builds a module, which takes about as long as a session's start."""
+        if self._variables:
+            settings = self._settings()
+            self._program(settings).open_ahead(settings.route_flags(), [])
+        return (".ps1", ".exe", "") if self._windows else ("",)
 
     def set_options(self, task_keys: Any = None, var_options: Any = None, direct: Any = None) -> None:
         super().set_options(task_keys=task_keys, var_options=var_options, direct=direct)
@@ -247,8 +269,6 @@ class Connection(ConnectionBase):  # type: ignore[misc]
         program = self._program(settings)
         escalation = None
         if self.become and sudoable and not self._windows:
-            from ..plugin_utils.escalation import Escalation  # here, as Ansible compiles it anew for each task
-
             escalation = Escalation.of(self.become, cmd, self.get_option("ssm_timeout"))
 
         def run(terminal_flags: list[str]) -> Outcome:

@@ -76,6 +76,14 @@ class Program:
                 os.close(writer)
             return judge(outcome, verdict.read())
 
+    def open_ahead(self, flags: list[str], other_targets: list[str]) -> None:
+        """Start the daemon, the shim and the sessions, once in a run, and wait for none of them."""
+        targets = [self.target, *other_targets]
+        route = [flag for flag in flags if not flag.startswith("--label=")]
+        if shim.claim(self.executable, self.environment, [*route, *targets]):
+            shim.start(self.executable, self.environment)
+            shim.detach([self.executable, "warm", *flags, "--", *targets], self.environment)
+
     def transfer(self, verb: str, flags: list[str], source: str, destination: str) -> Outcome:
         outcome = self.run([verb, "--json", *flags, "--", self.target, source, destination])
         return judge(outcome, outcome.stdout)

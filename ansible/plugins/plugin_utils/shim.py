@@ -17,14 +17,38 @@ GREETING, GREETING_TIMEOUT = b"1", 2
 MAX_ARGUMENT = 128 << 10
 
 
+def private_path(*subject: object) -> str:
+    """The folder is private to this run of Ansible, and its removal ends the shim."""
+    return os.path.join(constants.DEFAULT_LOCAL_TMP, hashlib.sha256(ascii(subject).encode()).hexdigest()[:16])
+
+
+def claim(*subject: object) -> bool:
+    """Return true only for the first caller in a run."""
+    try:
+        os.mkdir(private_path(*subject))
+    except OSError:
+        return False
+    return True
+
+
+def detach(argv: list[str], environment: dict[str, str]) -> None:
+    null = subprocess.DEVNULL
+    with contextlib.suppress(OSError, ValueError):  # the task's own call meets the same failure
+        subprocess.Popen(argv, stdin=null, stdout=null, stderr=null, env=environment, start_new_session=True)
+
+
+def start(executable: str, environment: dict[str, str]) -> None:
+    path = private_path(executable, environment)
+    if not os.path.exists(path):
+        detach([executable, "shim", path], environment)
+
+
 def call(executable: str, environment: dict[str, str], args: list[str], stdin: bytes) -> list[bytes] | None:
     """Return the verdict, stdout and stderr, or None if no shim was there and nothing has run."""
     words = [os.fsencode(arg) for arg in args]
     if any(len(word) >= MAX_ARGUMENT or b"\0" in word for word in words):
         return None
-    # The folder is private to this run of Ansible, and its removal ends the shim.
-    key = hashlib.sha256(ascii((executable, environment)).encode()).hexdigest()[:16]
-    path = os.path.join(constants.DEFAULT_LOCAL_TMP, key)
+    path = private_path(executable, environment)
     with socket.socket(socket.AF_UNIX) as link, link.makefile("rb") as answer:
         try:
             link.settimeout(GREETING_TIMEOUT)
@@ -32,11 +56,7 @@ def call(executable: str, environment: dict[str, str], args: list[str], stdin: b
             if link.recv(1) != GREETING:
                 return None
         except FileNotFoundError:
-            null = subprocess.DEVNULL
-            with contextlib.suppress(OSError, ValueError):  # the caller meets the same failure next
-                subprocess.Popen(
-                    [executable, "shim", path], stdin=null, stdout=null, stderr=null, env=environment, start_new_session=True
-                )
+            start(executable, environment)
             return None
         except OSError:
             return None

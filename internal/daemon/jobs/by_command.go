@@ -23,9 +23,10 @@ const (
 	// As base64, and beside the record, it stays under the 24,000 characters that AWS returns.
 	commandRoom = 16_000
 	// It is no base64.
-	endOfAnswer     = "ssmd-end"
-	defaultPatience = time.Minute
-	statusTooLate   = 32
+	endOfAnswer       = "ssmd-end"
+	defaultPatience   = time.Minute
+	statusTooLate     = 32
+	maxScriptFailures = 3
 )
 
 // Sender runs a script by Run Command.
@@ -44,14 +45,9 @@ func (n Node) StartBy(ctx context.Context, send Sender, spec *Spec, follower Fol
 	if err != nil {
 		return nil, err
 	}
-	output, err := send(ctx, request)
-	for errors.Is(err, runcommand.ErrTimedOut) { // the job goes on, and the next script finds it
-		if output, err = send(ctx, request); err != nil {
-			err = explain(fault.From(err), true)
-		}
-	}
+	output, err := sendUntilAnswered(ctx, send, request)
 	if err != nil {
-		return nil, explain(fault.From(err), fault.From(err).MayHaveStarted)
+		return nil, err
 	}
 	answer, err := readAnswer(spec.Name, output)
 	if err != nil {
@@ -62,6 +58,22 @@ func (n Node) StartBy(ctx context.Context, send Sender, spec *Spec, follower Fol
 	}
 	n.User = cmp.Or(n.User, answer.user)
 	return answer.job, n.deliver(ctx, answer, follower)
+}
+
+// sendUntilAnswered replaces a script that has been killed. The job goes on, and the next script finds it.
+func sendUntilAnswered(ctx context.Context, send Sender, request runcommand.Request) (string, error) {
+	for attempt, failures := 0, 0; ; attempt++ {
+		output, err := send(ctx, request)
+		if err == nil {
+			return output, nil
+		}
+		if !errors.Is(err, runcommand.ErrTimedOut) {
+			failures++
+		}
+		if e := fault.From(err); e.Reason != fault.RunnerDied || failures == maxScriptFailures {
+			return "", explain(e, e.MayHaveStarted || attempt > 0)
+		}
+	}
 }
 
 func (n Node) commandRequest(spec *Spec, follower Follower, fingerprint []string) (runcommand.Request, error) {

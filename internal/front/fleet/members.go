@@ -18,6 +18,8 @@ type Selection struct {
 	Tags    []string
 	Service string
 	File    string
+	// Targets take the file's place.
+	Targets []string
 	// Names labels nodes by their Name tags, as far as those can be read.
 	Names bool
 }
@@ -92,10 +94,12 @@ func (s Selection) listed(ctx context.Context, c *client.Client, places []*Place
 	return members, nil
 }
 
-func (s Selection) fromFile(ctx context.Context, c *client.Client, places []*Place, wide bool, method string) ([]Member, error) {
-	targets, err := readTargets(s.File)
-	if err != nil {
-		return nil, err
+func (s Selection) fromFile(ctx context.Context, c *client.Client, places []*Place, wide bool, method string) (_ []Member, err error) {
+	targets := s.Targets
+	if len(targets) == 0 {
+		if targets, err = readTargets(s.File); err != nil {
+			return nil, err
+		}
 	}
 	members := make([]Member, len(targets))
 	for i, target := range targets {

@@ -5,7 +5,7 @@ case $x_fingerprints in *" $1="*) ;; *) fail "the agent calls this node '$1'" ;;
 _fingerprint=${x_fingerprints#*" $1="}
 _fingerprint="fingerprint $(echo "${_fingerprint%% *}" | tr . ' ')"
 export x_node="$1" x_record="$x_record
-$_fingerprint" HOME="${HOME:-$_home}"
+$_fingerprint" HOME="$_home"
 _root=$_root$x_node
 _job=$_root/$x_name
 [ -d "$_job" ] || [ "$(date +%s)" -le "$x_not_after" ] || exit 32

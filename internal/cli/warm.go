@@ -1,0 +1,46 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ssmd/ssmd/client"
+	"github.com/ssmd/ssmd/internal/front/fleet"
+)
+
+func warmCommand() *cobra.Command {
+	var o common
+	var nodes fleetOptions
+	cmd := &cobra.Command{
+		Use: "warm [flags] TARGET...", Short: "Open sessions ahead of need",
+		Long:    "Open a session to each node, and run `exit 0` on it. It then stays in the pool for 5 idle\nminutes, for commands with the same identity, document and reason.",
+		Example: "  ssmd warm --tag Env=prod &",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			nodes.Targets = args
+			if !nodes.chosen() {
+				return usageError(cmd, errors.New("give a TARGET, --tag, --targets or --ecs"))
+			}
+			if err := nodes.validate(cmd, ""); err != nil {
+				return err
+			}
+			return nodes.run(&o, fleetTask{method: "Exec", work: warm, failed: func(node string, err error) jsonResult {
+				return asJSON(newExecResult(node, nil, time.Now(), err))
+			}})
+		},
+	}
+	nodes.addFlags(cmd.Flags())
+	o.addRouteFlags(cmd.Flags())
+	return cmd
+}
+
+func warm(ctx context.Context, c *client.Client, node fleet.Member, _ *console) (jsonResult, error) {
+	began := time.Now()
+	cmd := c.Shell(ctx, node.Route(), "exit 0")
+	err := cmd.Run()
+	result := newExecResult(node.Label, cmd, began, err)
+	result.whereabouts = whereaboutsOf(node)
+	return asJSON(result), err
+}
