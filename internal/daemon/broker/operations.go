@@ -64,7 +64,7 @@ func (c *Call) Terminal(ctx context.Context, route Route, size session.Size) (*s
 const RehearsalWord = "ssmd"
 
 // StartRehearsal echoes a word on a session of its own, which is kept for
-// Process.Rehearse. A container's is not: its caller may have no leave to resume or terminate it.
+// Process.Rehearse. A container's is not: its caller may have no permission to resume or terminate it.
 func (c *Call) StartRehearsal(ctx context.Context, route Route) (*session.Process, error) {
 	request, err := c.authorize(ctx, route, access.Request{})
 	if err != nil {

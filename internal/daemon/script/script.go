@@ -51,7 +51,7 @@ func Parse(file []byte, args []string) (*Script, error) {
 var firstLine = regexp.MustCompile(`^#!\s*(\S+)\s*(.*)$`)
 
 // Line is for sh. The file is only read, and has no name by then, so it
-// needs no leave to execute and cannot be left behind.
+// needs no permission to execute and cannot be left behind.
 func (s *Script) Line() string {
 	words := s.interpreter
 	if words == nil {

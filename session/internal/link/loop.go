@@ -59,7 +59,7 @@ func (s *session) Run(peer Peer) error {
 		peer.Fail(time.Now(), fault.Panicked())
 		peer.Turn(time.Now(), nil)
 	}
-	endsItself := s.spec.Container != "" // its caller may have no leave to terminate it
+	endsItself := s.spec.Container != "" // its caller may have no permission to terminate it
 	if endsItself {
 		s.survive(s.linger)
 	}

@@ -15,7 +15,7 @@ import (
 const hintTaskRole = "the task's role must allow ssmmessages:CreateControlChannel, CreateDataChannel, OpenControlChannel and OpenDataChannel, " +
 	"and the task must reach that service; after a change, start new tasks"
 
-// executeCommand starts a session through ECS, which needs no leave to call StartSession.
+// executeCommand starts a session through ECS, which needs no permission to call StartSession.
 func (c *Connector) executeCommand(ctx context.Context, request connector.Request) (connector.Ticket, error) {
 	cluster, rest, _ := strings.Cut(strings.TrimPrefix(request.Container, "ecs:"), "/")
 	task, container, _ := strings.Cut(rest, "/")
