@@ -59,7 +59,8 @@ func (n *node) scriptCommand(c *command) (*exec.Cmd, error) {
 		shell = n.machine.command("sh", path)
 	}
 	env = slices.DeleteFunc(slices.Clone(env), func(pair string) bool { return strings.HasPrefix(pair, "HOME=") })
-	shell.Env, shell.Dir = append(env, "AWS_SSM_INSTANCE_ID="+n.ID), "/"
+	env = append(env, "AWS_SSM_INSTANCE_ID="+n.ID)
+	shell.Env, shell.Dir = env, "/"
 	shell.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	return shell, os.WriteFile(path, []byte(c.script+"\n"), 0o600)
 }

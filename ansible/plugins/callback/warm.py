@@ -58,5 +58,6 @@ def settings_of(play: Any, variables: dict[str, Any]) -> Settings | None:
     if templar.template(variables.get("ansible_connection") or play.connection or context.CLIARGS["connection"]) != CONNECTION:
         return None
     name = connection_loader.get(CONNECTION, class_only=True)._load_name
-    ours = {key: templar.template(variables[key]) for key in constants.config.get_plugin_vars("connection", name) if key in variables}
+    known = constants.config.get_plugin_vars("connection", name)
+    ours = {key: templar.template(variables[key]) for key in known if key in variables}
     return Settings(constants.config.get_plugin_options("connection", name, variables=ours).get, set(ours), "warm")

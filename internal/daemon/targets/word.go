@@ -26,7 +26,7 @@ func (f *Finder) ResolveWord(ctx context.Context, id *session.Identity, word str
 	case err != nil:
 		return "", "", err
 	case found.failure != nil:
-		return "", "names could not be looked up: " + fault.From(found.failure).Cause, nil
+		return "", "names could not be looked up: " + fault.From(found.failure).Cause, nil //nolint:nilerr // the word may still be an id
 	case len(found.matches) == 0:
 		return "", "no node has that Name tag", nil
 	case len(found.matches) > 1:

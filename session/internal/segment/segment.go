@@ -12,7 +12,7 @@ import (
 const (
 	// MaxSize bounds a segment's data.
 	MaxSize = 24 << 10
-	// WindowPerLane, times the number of lanes that were asked for, bounds what each end keeps of each direction.
+	// WindowPerLane bounds what each end keeps of each direction, for each lane that was asked for.
 	WindowPerLane = 512 << 10
 	// laneWindow fills a session at a round trip of 100 ms. More would only queue.
 	laneWindow = 96 << 10

@@ -1,4 +1,4 @@
-# shellcheck shell=sh disable=SC2154
+# shellcheck shell=sh disable=SC2154,SC2030,SC2031 # expire runs inside sweep's subshell
 # sweep removes, once a day, the jobs that have been over for x_keep seconds. It needs $_now.
 sweep() (
 	umask 077
