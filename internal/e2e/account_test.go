@@ -79,7 +79,7 @@ func TestForbiddenWithoutACodeIsADenial(t *testing.T) {
 		w.WriteHeader(http.StatusForbidden)
 	})
 	for _, setting := range []string{"AWS_ENDPOINT_URL_SSM=" + forbid, "AWS_ENDPOINT_URL_SSM=https://ssm.invalid NO_PROXY= no_proxy= HTTPS_PROXY=" + forbid} {
-		u.Refused(setting+" ssmd exec node true", "ACCESS_DENIED", "403")
+		u.Refused(setting+" ssmd exec i-0123456789abcdef0 true", "ACCESS_DENIED", "403")
 		equal(t, "requests with "+setting, asked.Swap(0), 1)
 	}
 }

@@ -67,7 +67,8 @@ callers: [{name: c, token_sha256: %s, max_operations: 4, allow: [{methods: [Exec
 	m.Env = append(m.Env, "SSMD_ADDR="+d.addr, "SSMD_TOKEN=c")
 	m.Run("for i in $(seq 20); do ssmd exec -n --tag Env=fleet --concurrency 4 true; done")
 	equal(t, "refusals at the limit", strings.Count(read(d.auditFile), "CALLER_LIMIT"), 0)
-	m.Expect("echo in | ssmd exec --tag Env=fleet 'sleep 0.2; cat' | sort -u | wc -l; ssmd put --tag Env=fleet daemon.yaml "+testbed.Dir(t), "20\n")
+	m.Expect("echo in | ssmd exec --tag Env=fleet 'sleep 0.2; cat' | sort -u | wc -l", "20\n")
+	contains(t, m.Run("ssmd put --tag Env=fleet daemon.yaml "+testbed.Dir(t)+" 2>&1"), "20 of 20 nodes done")
 	fired(t, "refusals above it", strings.Count(read(d.auditFile), "CALLER_LIMIT"))
 
 	line, open := gate(t)

@@ -80,8 +80,8 @@ func TestIdentitiesNeverShareASession(t *testing.T) {
 			made[call.Principal+" "+call.Action+call.Error]++
 		}
 	}
-	equal(t, "calls", fmt.Sprint(made), "map[a GenerateDataKey:1 a OpenDataChannel:2 a ResumeSession:1 a StartSession:1 a TerminateSession:1 "+
-		"b GenerateDataKey:1 b OpenDataChannel:2 b ResumeSession:1 b StartSession:1 b TerminateSession:1]")
+	equal(t, "calls", fmt.Sprint(made), "map[a DescribeInstanceInformation:1 a GenerateDataKey:1 a OpenDataChannel:2 a ResumeSession:1 a StartSession:1 a TerminateSession:1 "+
+		"b DescribeInstanceInformation:1 b GenerateDataKey:1 b OpenDataChannel:2 b ResumeSession:1 b StartSession:1 b TerminateSession:1]")
 }
 
 func TestHundredNodesInsideTheQuota(t *testing.T) {

@@ -45,6 +45,7 @@ func Release(f *os.File, needed bool) {
 	if info, err := f.Stat(); !needed || err != nil || info.Size() < keptUnit {
 		_ = os.Remove(f.Name())
 	}
+	_ = syscall.Flock(int(f.Fd()), syscall.LOCK_UN) // a child that is being started shares the lock until its exec
 	_ = f.Close()
 }
 
