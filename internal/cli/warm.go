@@ -14,6 +14,7 @@ import (
 func warmCommand() *cobra.Command {
 	var o common
 	var nodes fleetOptions
+	var dense bool
 	cmd := &cobra.Command{
 		Use: "warm [flags] TARGET...", Short: "Open sessions ahead of need",
 		Long:    "Open a session to each node, and run `exit 0` on it. It then stays in the pool for 5 idle\nminutes, for commands with the same identity, document and reason.",
@@ -26,21 +27,25 @@ func warmCommand() *cobra.Command {
 			if err := nodes.validate(cmd, ""); err != nil {
 				return err
 			}
-			return nodes.run(&o, fleetTask{method: "Exec", work: warm, failed: func(node string, err error) jsonResult {
+			return nodes.run(&o, fleetTask{method: "Exec", work: warmer(dense), failed: func(node string, err error) jsonResult {
 				return asJSON(newExecResult(node, nil, time.Now(), err))
 			}})
 		},
 	}
+	cmd.Flags().BoolVar(&dense, "dense", false, "also test whether each session passes binary, as exec --dense does")
 	nodes.addFlags(cmd.Flags())
 	o.addRouteFlags(cmd.Flags())
 	return cmd
 }
 
-func warm(ctx context.Context, c *client.Client, node fleet.Member, _ *console) (jsonResult, error) {
-	began := time.Now()
-	cmd := c.Shell(ctx, node.Route(), "exit 0")
-	err := cmd.Run()
-	result := newExecResult(node.Label, cmd, began, err)
-	result.whereabouts = whereaboutsOf(node)
-	return asJSON(result), err
+func warmer(dense bool) func(context.Context, *client.Client, fleet.Member, *console) (jsonResult, error) {
+	return func(ctx context.Context, c *client.Client, node fleet.Member, _ *console) (jsonResult, error) {
+		began := time.Now()
+		cmd := c.Shell(ctx, node.Route(), "exit 0")
+		cmd.Dense = dense
+		err := cmd.Run()
+		result := newExecResult(node.Label, cmd, began, err)
+		result.whereabouts = whereaboutsOf(node)
+		return asJSON(result), err
+	}
 }

@@ -1,6 +1,8 @@
 package e2e
 
 import (
+	"os"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -38,5 +40,27 @@ exec ssmd "$@"
 
 		contains(t, c.Run("ANSIBLE_LOCAL_TEMP=$PWD/"+strings.Repeat("too-long-for-a-socket", 6)+" ansible node -m ping"), "pong")
 		equal(t, "starts of ssmd", starts(), "exec ")
+	})
+}
+
+func TestAnsibleCopiesThroughTheShimAndAsksOnceForTheHome(t *testing.T) {
+	withEachAnsible(t, testbed.Options{}, func(t *testing.T, c controller) {
+		wrapper := c.Write("wrapper", "#!/bin/sh\necho $1 >>starts\n[ $1 != shim ] || ln -s $2 socket\nexec ssmd \"$@\"\n")
+		must(t, os.Chmod(wrapper, 0o755))
+		c.Write("play.yml", `- hosts: node
+  gather_facts: false
+  tasks:
+    - ping:
+    - {wait_for: {path: "{{ playbook_dir }}/socket"}, vars: {ansible_connection: local}}
+    - {copy: {content: "{{ item }}", dest: "{{ there }}/{{ item }}"}, loop: [a, b]}
+    - meta: reset_connection
+    - copy: {content: c, dest: "{{ there }}/c"}
+    - fetch: {src: "{{ there }}/b", dest: fetched, flat: true}
+`)
+		output := c.Run("ANSIBLE_SSMD_EXECUTABLE=" + wrapper + " ansible-playbook -vvv play.yml -e there=" + testbed.Dir(t) + "; cat fetched")
+		equal(t, "what was fetched", output[len(output)-2:], "\nb")
+		equal(t, "questions for the home", len(regexp.MustCompile(`EXEC .*wrapper exec .*echo ~ `).FindAllString(output, -1)), 2)
+		equal(t, "transfers", len(regexp.MustCompile(`EXEC .*wrapper (put|get) `).FindAllString(output, -1)), 4)
+		equal(t, "transfers that started ssmd", c.Try("grep -c -e put -e get starts").Stdout, "0\n")
 	})
 }

@@ -160,6 +160,7 @@ EXAMPLES = r"""
     - ansible.builtin.ping:
 """
 
+import contextlib
 import importlib.machinery
 import importlib.util
 import os
@@ -175,7 +176,7 @@ from ansible.template import Templar
 from ansible.utils.display import Display
 
 if TYPE_CHECKING:
-    from ..plugin_utils import warm
+    from ..plugin_utils import run_folder, warm
     from ..plugin_utils.escalation import Escalation
     from ..plugin_utils.program import Outcome, Program
     from ..plugin_utils.settings import KEYS, Settings, label_of
@@ -185,12 +186,14 @@ else:
     utils = importlib.machinery.ModuleSpec("ssmd_plugin_utils", None, is_package=True)
     utils.submodule_search_locations.append(os.path.join(os.path.dirname(os.path.dirname(__file__)), "plugin_utils"))
     sys.modules.setdefault(utils.name, importlib.util.module_from_spec(utils))
-    from ssmd_plugin_utils import warm
+    from ssmd_plugin_utils import run_folder, warm
     from ssmd_plugin_utils.escalation import Escalation
     from ssmd_plugin_utils.program import Outcome, Program
     from ssmd_plugin_utils.settings import KEYS, Settings, label_of
 
 display = Display()
+
+HOME_QUERY = "/bin/sh -c 'echo ~ && sleep 0'"
 
 
 class Connection(ConnectionBase):  # type: ignore[misc]
@@ -241,7 +244,9 @@ class Connection(ConnectionBase):  # type: ignore[misc]
             return templar.template(value) if name not in KEYS and "{{" in str(value) else value
 
         settings = Settings(option, set(self._variables))
-        self._program(settings).run(["close", *settings.identity_flags(), "--", settings.target]).check()
+        program = self._program(settings)
+        program.home_note(settings.route_flags()).unlink(missing_ok=True)
+        program.run(["close", *settings.identity_flags(), "--", settings.target]).check()
 
     def _settings(self) -> Settings:
         return Settings(self.get_option, set(self._variables), self._label)
@@ -267,6 +272,8 @@ class Connection(ConnectionBase):  # type: ignore[misc]
         super().exec_command(cmd, in_data=in_data, sudoable=sudoable)
         settings = self._settings()
         program = self._program(settings)
+        if cmd == HOME_QUERY and not in_data:
+            return self._home(program, settings.route_flags())
         escalation = None
         if self.become and sudoable and not self._windows:
             escalation = Escalation.of(self.become, cmd, self.get_option("ssm_timeout"))
@@ -285,6 +292,17 @@ class Connection(ConnectionBase):  # type: ignore[misc]
             flags = escalation.flags_after(outcome, in_data)
             outcome = escalation.finish(run(flags) if flags else outcome)
         outcome.check()
+        return outcome.status, outcome.stdout, outcome.stderr
+
+    def _home(self, program: Program, flags: list[str]) -> tuple[int, bytes, bytes]:
+        """Ansible asks before each task that has files, but a session's home does not change."""
+        note = program.home_note(flags)
+        with contextlib.suppress(OSError):
+            return 0, note.read_bytes(), b""
+        outcome = self._retrying(lambda: program.execute(flags, HOME_QUERY, None, None))
+        outcome.check()
+        if not outcome.status:
+            run_folder.keep(note, outcome.stdout)
         return outcome.status, outcome.stdout, outcome.stderr
 
     def put_file(self, in_path: str, out_path: str) -> None:

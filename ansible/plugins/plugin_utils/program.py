@@ -9,12 +9,13 @@ import os
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 from typing import Any, Protocol
 
 from ansible.errors import AnsibleConnectionFailure, AnsibleError
 from ansible.utils.display import Display
 
-from . import shim
+from . import run_folder, shim
 
 display = Display()
 
@@ -79,13 +80,21 @@ class Program:
     def open_ahead(self, flags: list[str], other_targets: list[str]) -> None:
         """Start the daemon, the shim and the sessions, once in a run, and wait for none of them."""
         targets = [self.target, *other_targets]
-        route = [flag for flag in flags if not flag.startswith("--label=")]
-        if shim.claim(self.executable, self.environment, [*route, *targets]):
+        if run_folder.claim(self.executable, self.environment, [*without_label(flags), *targets]):
             shim.start(self.executable, self.environment)
-            shim.detach([self.executable, "warm", *flags, "--", *targets], self.environment)
+            shim.detach([self.executable, "warm", "--dense", *flags, "--", *targets], self.environment)
+
+    def home_note(self, flags: list[str]) -> Path:
+        """Return where this run keeps the session user's home."""
+        return run_folder.path_for("home", self.executable, self.environment, without_label(flags), self.target)
 
     def transfer(self, verb: str, flags: list[str], source: str, destination: str) -> Outcome:
-        outcome = self.run([verb, "--json", *flags, "--", self.target, source, destination])
+        args = ["--json", *flags, "--", self.target, source, destination]
+        display.vvv(f"EXEC {shlex.join([self.executable, verb, *args])}", host=self.target)
+        answer = shim.call(self.executable, self.environment, [f"--{verb}", *args], b"")
+        if answer:
+            return judge(Outcome(0, *answer[1:]), answer[0])
+        outcome = self.spawn([verb, *args], None, None, [])
         return judge(outcome, outcome.stdout)
 
     def run(self, args: list[str]) -> Outcome:
@@ -111,6 +120,10 @@ class Program:
         if process.returncode:
             outcome.error = {"reason": "INVALID_ARGUMENT", "cause": f"it ended with status {process.returncode}"}
         return outcome
+
+
+def without_label(flags: list[str]) -> list[str]:
+    return [flag for flag in flags if not flag.startswith("--label=")]
 
 
 def prefill(process: subprocess.Popen[bytes], stdin: bytes | None) -> bytes | None:

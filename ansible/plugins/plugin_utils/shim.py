@@ -1,34 +1,21 @@
-"""Calls `ssmd shim`, which runs `ssmd exec` without the start of a process each time."""
+"""Calls `ssmd shim`, which runs a command or a transfer without the start of a process each time."""
 
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import os
 import socket
 import subprocess
 from io import BufferedReader
 
-from ansible import constants
 from ansible.errors import AnsibleConnectionFailure
+
+from . import run_folder
 
 GREETING, GREETING_TIMEOUT = b"1", 2
 # Linux refuses a longer argument. A call must not succeed only when there is a shim.
 MAX_ARGUMENT = 128 << 10
-
-
-def private_path(*subject: object) -> str:
-    """The folder is private to this run of Ansible, and its removal ends the shim."""
-    return os.path.join(constants.DEFAULT_LOCAL_TMP, hashlib.sha256(ascii(subject).encode()).hexdigest()[:16])
-
-
-def claim(*subject: object) -> bool:
-    """Return true only for the first caller in a run."""
-    try:
-        os.mkdir(private_path(*subject))
-    except OSError:
-        return False
-    return True
+MAX_SOCKET_PATH = 103  # on macOS; Linux takes 4 more
 
 
 def detach(argv: list[str], environment: dict[str, str]) -> None:
@@ -38,9 +25,10 @@ def detach(argv: list[str], environment: dict[str, str]) -> None:
 
 
 def start(executable: str, environment: dict[str, str]) -> None:
-    path = private_path(executable, environment)
-    if not os.path.exists(path):
-        detach([executable, "shim", path], environment)
+    """The shim ends when Ansible removes its socket."""
+    path = run_folder.path_for(executable, environment)
+    if len(bytes(path)) <= MAX_SOCKET_PATH and not path.exists():
+        detach([executable, "shim", str(path)], environment)
 
 
 def call(executable: str, environment: dict[str, str], args: list[str], stdin: bytes) -> list[bytes] | None:
@@ -48,7 +36,7 @@ def call(executable: str, environment: dict[str, str], args: list[str], stdin: b
     words = [os.fsencode(arg) for arg in args]
     if any(len(word) >= MAX_ARGUMENT or b"\0" in word for word in words):
         return None
-    path = private_path(executable, environment)
+    path = str(run_folder.path_for(executable, environment))
     with socket.socket(socket.AF_UNIX) as link, link.makefile("rb") as answer:
         try:
             link.settimeout(GREETING_TIMEOUT)

@@ -1,7 +1,7 @@
 // Package shim spares the Ansible plugin the start of a process for each command.
 //
 // After the greeting, a connection carries a list of stdin and the arguments of
-// `ssmd exec`, and back a list of the verdict, stdout and stderr. Hanging up cancels the command.
+// a command or a transfer, and back a list of the verdict, stdout and stderr. Hanging up cancels the command.
 package shim
 
 import (
