@@ -19,13 +19,17 @@ func lanes(rtt time.Duration) {
 		if count > 0 {
 			exec, name = fmt.Sprint("ssmd exec --parallel ", count), fmt.Sprint("`--parallel ", count, "`")
 		}
-		file := w.write("random", conformance.Noise(1, size))
 		w.run("sh", "-c", fmt.Sprint(exec, " -n node sleep ", 2+count/2)) // until every lane is up
 		rate := func(line string) float64 {
-			return float64(size) / 1e6 / timed(*rounds, func() { w.run("sh", "-c", line) })
+			var samples []float64
+			for round := range *rounds {
+				w.write("random", conformance.Noise(byte(round), size)) // anew, as a session remembers its stdin
+				samples = append(samples, seconds(func() { w.run("sh", "-c", line) }))
+			}
+			return float64(size) / 1e6 / median(samples)
 		}
-		down := rate(exec + " -n node cat " + file + " | cmp - random")
-		up := rate(exec + " node cmp - " + file + " <random")
+		down := rate(exec + " -n node cat " + w.dir + "/random | cmp - random")
+		up := rate(exec + " node cmp - " + w.dir + "/random <random")
 		echo := echoTime(w, exec) * 1000
 		if count == 0 {
 			plainDown, plainUp, plainEcho = down, up, echo
