@@ -41,10 +41,11 @@ func (c *Client) Get(ctx context.Context, route Route, remote, local string, opt
 }
 
 func (c *Client) download(ctx context.Context, route Route, remote, local string, options TransferOptions, followLink bool) (result *ssmdv1.TransferResult, err error) {
-	d := &download{client: c, route: route, remote: remote, options: options}
 	if err := options.validate(); err != nil {
 		return nil, err
 	}
+	options.Exclude = manifest.Excludes(options.Exclude).Within(remoteName(remote))
+	d := &download{client: c, route: route, remote: remote, options: options}
 	if d.owner, err = localfs.ParseOwner(options.Owner); err != nil {
 		return nil, invalid(err.Error())
 	}

@@ -19,7 +19,7 @@ func (c *Client) putTree(ctx context.Context, route Route, local, remote string,
 	if err != nil {
 		return nil, sourceError(err)
 	}
-	entries, err := localfs.Scan(ctx, root, options.Exclude)
+	entries, err := localfs.Scan(ctx, root, manifest.Excludes(options.Exclude).Within(lastName(local, "/")))
 	if err != nil {
 		return nil, c.localFailure(ctx, route, sourceError(err))
 	}

@@ -51,7 +51,7 @@ func (c *Client) GetEach(ctx context.Context, route Route, remotes []string, loc
 			return c.download(ctx, route, remote, filepath.Join(localDir, remoteName(remote)), options, false)
 		}
 		if !isDir(localDir) {
-			return nil, invalid(fmt.Sprintf("%q is not a directory, which several sources need", localDir))
+			return nil, invalid(fmt.Sprintf("%q is not a directory, which several sources or a pattern need; make it first", localDir))
 		}
 		return c.download(ctx, route, remote, localDir, options, false)
 	})

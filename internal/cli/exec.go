@@ -63,7 +63,7 @@ func newExecCommand(run func(*execOptions) error) *cobra.Command {
 				if o.script, err = readScript(o.scriptFile); err != nil {
 					return err
 				}
-			} else if len(o.words) == 0 {
+			} else if len(o.words) == 0 && !o.fleet.dryRun {
 				return fmt.Errorf("too few arguments; usage: %s", cmd.UseLine())
 			}
 			if err := cmp.Or(o.fleet.validate(cmd, o.route.Target), o.job.validate(cmd)); err != nil {
@@ -117,6 +117,9 @@ func (o *execOptions) run() error {
 	}
 	var output capturedOutput
 	result, err := o.runOnNode(&output)
+	if o.tookLineForProgram(result) && isTerminal(os.Stderr) {
+		say(os.Stderr, "hint: several words are a program and its arguments; ssmd's own flags go before the command")
+	}
 	if resultFile != nil {
 		_ = printJSON(resultFile, result) // the exit status still tells
 	}
@@ -124,6 +127,11 @@ func (o *execOptions) run() error {
 		err = cmp.Or(err, output.printer(result)(os.Stdout))
 	}
 	return o.noteDetachment(err)
+}
+
+func (o *execOptions) tookLineForProgram(result execResult) bool {
+	const notFound = 127
+	return result.Status != nil && *result.Status == notFound && len(o.words) > 1 && o.script == nil && strings.Contains(o.words[0], " ")
 }
 
 func readScript(path string) ([]byte, error) {

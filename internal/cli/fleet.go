@@ -64,6 +64,8 @@ func (f *fleetOptions) validate(cmd *cobra.Command, target string) error {
 		err = errors.New("--names, --concurrency, --max-errors and --dry-run need --tag or --targets, or --ecs")
 	case f.chosen() && target != "", f.choices() > 1:
 		err = errors.New("give only one of TARGET, --tag, --targets and --ecs")
+	case changed("targets") && f.File == "":
+		err = errors.New("--targets is empty")
 	case f.chosen() && (changed("tty") || changed("result-fd")):
 		err = errors.New("-t and --result-fd are for one node")
 	case f.concurrency < 1 || f.maxErrors < 0:

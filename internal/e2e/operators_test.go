@@ -137,3 +137,11 @@ func TestOurOwnPauseIsNotTheNodesSilence(t *testing.T) {
 		equal(t, "the command", fmt.Sprint(stdout, code), "done\n4")
 	}
 }
+
+func TestFlagAfterAQuotedCommandGetsAHint(t *testing.T) {
+	t.Parallel()
+	u := testbed.NewUser(t, testbed.Options{})
+	const line = "ssmd exec -n node 'df -h' --user root"
+	contains(t, atTerminal(t, u, line+"; echo status $?"), "flags go before the command", "status 127")
+	equal(t, "hints where a program reads stderr", strings.Count(u.Try(line).Stderr, "ssmd:"), 0)
+}

@@ -155,6 +155,7 @@ func TestHabitsOfCpFromTheCommandLine(t *testing.T) {
 	u.Expect(`ssmd put -r node x.log 'y z.log' site "$PWD/up" --exclude .git --exclude '*.o' --exclude /tmp/; find up -type f | sort`,
 		"up/site/a/tmp/k\nup/site/i\nup/x.log\nup/y z.log\n")
 	u.Expect(`ssmd get -r node "$PWD/site" down --exclude .git --exclude '*.o' --exclude /tmp/; diff -r up/site down/site`, "")
+	u.Expect(`ssmd put -r node site "$PWD/up/p" --exclude site/a --exclude /site/tmp; ssmd get -r node "$PWD/site" g --exclude site/a; ls up/p g`, "g:\ni\ntmp\n\nup/p:\ni\n")
 	u.Expect(`ssmd get node "$PWD/*.log" down; ls down`, "*.log\nsite\n")
 	u.Expect(`ssmd get --glob node "$PWD/[xy]*.log" "$PWD/.h*" down; LC_ALL=C ls -A down`, "*.log\n.h.log\nsite\nx.log\ny z.log\n")
 	u.Refused(`ssmd get --glob node '$(touch '$PWD'/ran); *' down`, "nothing matches")

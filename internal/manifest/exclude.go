@@ -17,17 +17,45 @@ type Excludes []string
 // Validate refuses a pattern that could never match.
 func (x Excludes) Validate() error {
 	for _, pattern := range x {
-		if strings.Trim(pattern, "/") == "" || !doublestar.ValidatePattern(pattern) {
+		if strings.Trim(pattern, "/") == "" || !doublestar.ValidatePattern(asGlob(pattern)) {
 			return fmt.Errorf("%.100q is not a pattern to exclude", pattern)
+		}
+		if strings.Contains(pattern, "[[:") {
+			return fmt.Errorf("%.100q has a named class, which is not supported; write a range such as [a-z]", pattern)
 		}
 	}
 	return nil
 }
 
+// To rsync, a brace is only a brace.
+var literalBraces = strings.NewReplacer(`\\`, `\\`, `\{`, `\{`, `\}`, `\}`, `{`, `\{`, `}`, `\}`)
+
+func asGlob(pattern string) string {
+	if directory, withContents := strings.CutSuffix(pattern, "/***"); withContents {
+		pattern = directory + "/"
+		if directory == "" {
+			pattern = "/*"
+		}
+	}
+	return literalBraces.Replace(pattern)
+}
+
+// Within adds what the patterns mean inside a tree of this name, as site/tmp means /tmp in site.
+func (x Excludes) Within(tree string) Excludes {
+	all := slices.Clone(x)
+	for _, pattern := range x {
+		first, rest, _ := strings.Cut(strings.TrimPrefix(strings.TrimPrefix(pattern, "./"), "/"), "/")
+		if rest != "" && tree != Top && doublestar.MatchUnvalidated(asGlob(first), tree) {
+			all = append(all, "/"+rest)
+		}
+	}
+	return all
+}
+
 // Match is about the name itself, and not the directories above it.
 func (x Excludes) Match(name string, isDirectory bool) bool {
 	return name != Top && slices.ContainsFunc(x, func(pattern string) bool {
-		pattern, onlyDirectories := strings.CutSuffix(pattern, "/")
+		pattern, onlyDirectories := strings.CutSuffix(asGlob(pattern), "/")
 		if strings.HasPrefix(pattern, "./") { // as tar's users write it
 			pattern = pattern[1:]
 		}

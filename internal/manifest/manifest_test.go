@@ -14,13 +14,27 @@ func TestExcludes(t *testing.T) {
 		{"/tmp", "tmp", true, true}, {"/tmp", "a/tmp", true, false}, {"./tmp", "tmp", true, true}, {"./tmp", "a/tmp", true, false},
 		{"cache/", "a/cache", true, true}, {"cache/", "a/cache", false, false},
 		{"a/*.o", "x/a/b.o", false, true}, {"a/*.o", "a/x/b.o", false, false}, {"a/**/*.o", "a/x/y/b.o", false, true},
+		{"{{a}}", "{{a}}", false, true}, {"{{a}}", "a", false, false}, {`\{a`, "{a", false, true}, {"cache/***", "cache", true, true},
 	} {
 		if got := (Excludes{c.pattern}).Match(c.name, c.directory); got != c.want {
 			t.Errorf("%q on %q: got %v", c.pattern, c.name, got)
 		}
 	}
-	if (Excludes{"[a"}).Validate() == nil || (Excludes{""}).Validate() == nil {
-		t.Error("a bad pattern passed")
+	for _, bad := range []string{"[a", "", "[[:alpha:]]"} {
+		if (Excludes{bad}).Validate() == nil {
+			t.Errorf("%q passed", bad)
+		}
+	}
+}
+
+func TestExcludesMayStartWithTheTreesName(t *testing.T) {
+	for pattern, want := range map[string]bool{"site/keys": true, "/site/keys/": true, "./s*/keys": true, "site/***": true, "other/keys": false, "site/": false} {
+		if got := (Excludes{pattern}).Within("site").Match("keys", true); got != want {
+			t.Errorf("%q: got %v", pattern, got)
+		}
+	}
+	if (Excludes{"*/keys"}).Within(Top).Match("keys", true) {
+		t.Error("the contents of a directory were given a name")
 	}
 }
 

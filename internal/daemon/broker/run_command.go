@@ -17,7 +17,7 @@ func (c *Call) prepareRunCommand(ctx context.Context, route Route, spec *jobs.Sp
 	case len(spec.Command.Env) > 0:
 		return nil, fault.RunCommandTakesNoEnv()
 	case route.Document != "" || route.Lanes > 0:
-		return nil, fault.Invalid("Run Command takes no session document, and has no lanes")
+		return nil, fault.Invalid("Run Command takes no session document, and has no lanes for --parallel")
 	case strings.HasPrefix(route.Target, nodeid.ContainerPrefix):
 		return nil, &fault.Error{Reason: fault.Unsupported, Cause: "a container's agent does not serve Run Command", Hint: "leave out --via"}
 	}

@@ -149,5 +149,5 @@ func scriptError(name string, status int64, stderr string) *fault.Error {
 }
 
 func notFound(name string) *fault.Error {
-	return &fault.Error{Reason: fault.JobNotFound, Cause: "there is no job " + name, Hint: "each user has jobs of their own; see `ssmd job list`"}
+	return &fault.Error{Reason: fault.JobNotFound, Cause: "there is no job " + name, Hint: "each user has jobs of their own, and Run Command's are root's; see `ssmd job list`, with --user"}
 }
