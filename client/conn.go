@@ -79,12 +79,19 @@ func (c *Conn) sendInput(written net.Conn) {
 		}
 	}
 	if !c.isClosed() {
-		_ = c.call.send(&ssmdv1.ConnectionInput{Message: &ssmdv1.ConnectionInput_CloseWrite{CloseWrite: true}})
+		c.sendEnd(&ssmdv1.ConnectionInput{Message: &ssmdv1.ConnectionInput_CloseWrite{CloseWrite: true}})
 	}
 	select {
 	case <-c.closed:
-		_ = c.call.send(&ssmdv1.ConnectionInput{Message: &ssmdv1.ConnectionInput_Close{Close: true}})
+		c.sendEnd(&ssmdv1.ConnectionInput{Message: &ssmdv1.ConnectionInput_Close{Close: true}})
 	case <-c.ended:
+	}
+}
+
+// sendEnd is silent after a Reset. gRPC sends for a moment after a cancel, and the cut stream would look complete.
+func (c *Conn) sendEnd(end *ssmdv1.ConnectionInput) {
+	if c.call.ctx.Err() == nil {
+		_ = c.call.send(end) // its failure shows in receive
 	}
 }
 

@@ -92,6 +92,7 @@ func TestProxyForwards(t *testing.T) {
 		curl -sS localhost:$(ssh -S master -O forward -R 0:%[1]s i-1)
 		ssh -S master -O cancel -R %[4]d:%[1]s i-1; while curl -s localhost:%[4]d >/dev/null; do sleep 0.1; done
 		ssh -qS master -O exit i-1; while [ -e $THERE/far ]; do sleep 0.1; done`, web, freePort(t), freePort(t), freePort(t)), strings.Repeat("page\n", 5))
+	u.Expect(fmt.Sprintf("ssmd close; ssh -R %[2]d:%[1]s i-1 curl -sS localhost:%[2]d", web, freePort(t)), "page\n")
 	contains(t, u.Try("ssh -W localhost:1 i-1").Stderr, "open failed", "DIAL_FAILED")
 	contains(t, u.Try("ssh -o ExitOnForwardFailure=yes -R 127.0.0.1:"+portOf(web)+":x:1 i-1 true").Stderr, "LISTEN_FAILED", "forwarding failed")
 }

@@ -209,8 +209,11 @@ func TestRunnerConnections(t *testing.T) {
 	})))
 	failure(t, err, "CONNECTION_RESET")
 	seen := make(chan error, 1)
-	dial(t, dialer, serveTCP(t, func(conn net.Conn) { seen <- second(io.ReadAll(conn)) })).Reset()
-	equal(t, "the destination sees a reset", errors.Is(<-seen, syscall.ECONNRESET), true)
+	reader := serveTCP(t, func(conn net.Conn) { seen <- second(io.ReadAll(conn)) })
+	for range 100 { // an orderly end must never overtake it
+		dial(t, dialer, reader).Reset()
+		equal(t, "the destination sees a reset", errors.Is(<-seen, syscall.ECONNRESET), true)
+	}
 
 	for address, cause := range map[string]string{"127.0.0.1:1": "refused", noSuchHost + ":80": "not known", "/no/such.sock": "No such file"} {
 		contains(t, failure(t, second(dialer.Dial(t.Context(), address)), "DIAL_FAILED").Cause, cause)
@@ -241,7 +244,7 @@ func reachable(address string) bool {
 		return false
 	}
 	defer conn.Close()
-	return conn.SetDeadline(time.Now().Add(5*time.Second)) == nil && echoes(conn, "hello") == nil
+	return conn.SetDeadline(time.Now().Add(25*time.Second)) == nil && echoes(conn, "hello") == nil
 }
 
 func TestListenerOutlastsItsSessionAndEndsWithItsCaller(t *testing.T) {

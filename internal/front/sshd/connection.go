@@ -36,7 +36,7 @@ type connection struct {
 
 	tasks     sync.WaitGroup
 	channels  chan struct{}
-	listeners map[string]net.Listener // by the address that the client knows; only serveRequests uses it
+	listeners map[string]net.Listener // by the address that the client knows; only answer uses it
 }
 
 func newConnection(ctx context.Context, s *Server, conn *ssh.ServerConn, route client.Route) *connection {
@@ -83,6 +83,27 @@ func (c *connection) findInAnyCase(route client.Route) (id string) {
 		}
 	}
 	return id
+}
+
+// serveInOrder answers each request before a channel that came after it, so that a command finds its -R listening.
+func (c *connection) serveInOrder(channels <-chan ssh.NewChannel, requests <-chan *ssh.Request) {
+	for {
+		select {
+		case request, ok := <-requests:
+			if !ok {
+				return
+			}
+			c.answer(request)
+		case channel, ok := <-channels:
+			if !ok {
+				return
+			}
+			for range len(requests) {
+				c.answer(<-requests)
+			}
+			c.open(channel)
+		}
+	}
 }
 
 func (c *connection) open(request ssh.NewChannel) {

@@ -102,28 +102,26 @@ func (c *connection) splice(channel ssh.Channel, requests <-chan *ssh.Request, f
 	}
 }
 
-// serveRequests answers the connection's own requests, which are about -R.
-func (c *connection) serveRequests(requests <-chan *ssh.Request) {
-	for request := range requests {
-		var reply []byte
-		var err error
-		switch kind := request.Type; {
-		case c.isJump:
-			err = errors.ErrUnsupported
-		case kind == "tcpip-forward":
-			reply, err = c.listenOnPort(request.Payload)
-		case kind == "streamlocal-forward@openssh.com":
-			err = c.listenOnPath(request.Payload)
-		case kind == "cancel-tcpip-forward", kind == "cancel-streamlocal-forward@openssh.com":
-			err = c.stopListening(request.Payload)
-		default:
-			err = errors.ErrUnsupported
-		}
-		if err != nil && !errors.Is(err, errors.ErrUnsupported) && c.ctx.Err() == nil {
-			c.Explain(c.Log, err)
-		}
-		_ = request.Reply(err == nil, reply)
+// answer serves one of the connection's own requests, which are about -R.
+func (c *connection) answer(request *ssh.Request) {
+	var reply []byte
+	var err error
+	switch kind := request.Type; {
+	case c.isJump:
+		err = errors.ErrUnsupported
+	case kind == "tcpip-forward":
+		reply, err = c.listenOnPort(request.Payload)
+	case kind == "streamlocal-forward@openssh.com":
+		err = c.listenOnPath(request.Payload)
+	case kind == "cancel-tcpip-forward", kind == "cancel-streamlocal-forward@openssh.com":
+		err = c.stopListening(request.Payload)
+	default:
+		err = errors.ErrUnsupported
 	}
+	if err != nil && !errors.Is(err, errors.ErrUnsupported) && c.ctx.Err() == nil {
+		c.Explain(c.Log, err)
+	}
+	_ = request.Reply(err == nil, reply)
 }
 
 func (c *connection) listenOnPort(payload []byte) (reply []byte, err error) {

@@ -105,10 +105,7 @@ func (s *Server) serve(ctx context.Context, transport net.Conn, config *ssh.Serv
 		return err
 	}
 	c := newConnection(ctx, s, conn, route)
-	c.tasks.Go(func() { c.serveRequests(requests) })
-	for channel := range channels {
-		c.open(channel)
-	}
+	c.serveInOrder(channels, requests)
 	cancel()
 	c.tasks.Wait()
 	return nil
