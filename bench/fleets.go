@@ -16,7 +16,13 @@ func onFleet(rtt time.Duration, nodes []sandbox.Node, line string, flags ...stri
 	spent = seconds(func() {
 		output = w.run(append(append([]string{"ssmd", "exec", "--json", "--tag", "Env=bench"}, flags...), line)...)
 	})
-	if done := strings.Count(output, `"status":0`); done != len(nodes) {
+	done := 0
+	for result := range strings.Lines(output) {
+		if strings.Contains(result, `"status":0`) {
+			done++
+		}
+	}
+	if done != len(nodes) {
 		check(fmt.Errorf("%d of %d nodes answered", done, len(nodes)))
 	}
 	for _, call := range w.Calls("") {

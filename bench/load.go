@@ -43,7 +43,8 @@ func runAtOnce(conn *grpc.ClientConn, node string, count int) error {
 
 func queue(rtt time.Duration) {
 	const callsPerRow = 16000
-	w := newWorld(sandbox.Config{RoundTrip: rtt, Nodes: manyNodes(2, openLight)})
+	nodes := manyNodes(2, openLight)
+	w := newWorld(sandbox.Config{RoundTrip: rtt, Nodes: nodes})
 	defer w.close()
 	w.run("ssmd", "exec", "--tag", "Env=bench", "true")
 	pid := w.daemonPID()
@@ -51,7 +52,7 @@ func queue(rtt time.Duration) {
 	bystander := w.dial()
 	defer crowd.Close()
 	defer bystander.Close()
-	check(runAtOnce(crowd, "node-0", 2000)) // opens its other sessions
+	check(runAtOnce(crowd, nodes[0].ID, 2000)) // opens its other sessions
 
 	header("Calls at once to one node", "The daemon's processor time for each", "Against 800", "A command on another node: median", "and longest")
 	var first float64
@@ -60,13 +61,13 @@ func queue(rtt time.Duration) {
 		go func() {
 			var err error
 			for sent := 0; sent < callsPerRow && err == nil; sent += count {
-				err = runAtOnce(crowd, "node-0", count)
+				err = runAtOnce(crowd, nodes[0].ID, count)
 			}
 			done <- err
 		}()
 		var waits []float64
 		for len(done) == 0 {
-			waits = append(waits, seconds(func() { check(runTrue(bystander, "node-1")) }))
+			waits = append(waits, seconds(func() { check(runTrue(bystander, nodes[1].ID)) }))
 		}
 		check(<-done)
 		cost := (cpuSeconds(pid) - cpu) / callsPerRow
