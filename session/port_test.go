@@ -261,6 +261,19 @@ func TestAgentFromBeforeSmux(t *testing.T) {
 	})
 }
 
+func TestAgentThatDropsEarlyInputGetsNone(t *testing.T) {
+	for _, version := range []agent.Version{{2, 3, 1644, 0}, {3, 0, 529, 0}} {
+		t.Run(version.String(), func(t *testing.T) {
+			inPortRig(t, Config{}, version, func(r *rig) {
+				r.Nodes["a"] = memory.Node{Serve: serve, Agent: version, StartDelay: 400 * time.Millisecond}
+				conn := r.dial(Tunnel{Address: "localhost:80", ViaPort: true}, "e")
+				defer time.AfterFunc(time.Minute, func() { _ = conn.Close() }).Stop()
+				r.must(echoes(conn, 1000))
+			})
+		})
+	}
+}
+
 func TestSSHDocumentEndsWithItsStream(t *testing.T) {
 	inPortRig(t, Config{}, current, func(r *rig) {
 		request := r.to("a")

@@ -23,6 +23,10 @@ const (
 	// The agent has no half-close, so the end of a stream's input waits until its output has paused this long.
 	halfCloseLinger = 2 * time.Second
 
+	// Until its port is open, an old agent acknowledges input and drops it. Nothing
+	// says when that is over, so its first input waits this long after the handshake.
+	portOpenTime = 500 * time.Millisecond
+
 	// Also what keeps open connections from the service's idle timeout.
 	heartbeatInterval = 5 * time.Second
 )
@@ -30,6 +34,7 @@ const (
 // Versions of the agent.
 const (
 	firstWithSmux         = "3.0.197.0"
+	firstToKeepEarlyInput = "3.0.655.0"
 	firstWithHost         = "3.1.1188.0"
 	firstWithoutKeepAlive = "3.1.1512.0"
 )

@@ -26,6 +26,7 @@ type Carrier struct {
 	used      bool
 	unfit     bool
 	fullSince time.Time
+	inputFrom time.Time
 	lastInput time.Time
 }
 
@@ -65,6 +66,9 @@ func (c *Carrier) finishPre(now time.Time) bool {
 	}
 	c.mux = newMux(c.Link.Port.Type != "LocalPortForwarding" || c.agentIsBefore(firstWithSmux))
 	c.lastInput = now
+	if c.agentIsBefore(firstToKeepEarlyInput) {
+		c.inputFrom = now.Add(portOpenTime)
+	}
 	return true
 }
 
@@ -125,6 +129,9 @@ func (c *Carrier) Turn(now time.Time, wire link.Wire) link.Plan {
 }
 
 func (c *Carrier) step(now time.Time, wire link.Wire) (plan link.Plan) {
+	if now.Before(c.inputFrom) {
+		return link.Plan{Next: c.inputFrom}
+	}
 	m := c.mux
 	plan.Next = c.watchReaders(now)
 	plan.Full = !c.fullSince.IsZero()
