@@ -3,7 +3,6 @@ package e2e
 import (
 	"encoding/json"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -16,14 +15,6 @@ import (
 )
 
 const mainJob = "ssmd sandbox -- ssmd exec demo 'uname -s' </dev/null"
-
-func freePort(t *testing.T) int {
-	t.Helper()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
-	defer listener.Close()
-	return listener.Addr().(*net.TCPAddr).Port
-}
 
 func TestManifestsPassARealAPIServer(t *testing.T) {
 	for _, program := range []string{"etcd", "kube-apiserver", "kubectl"} {

@@ -12,6 +12,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -46,7 +47,25 @@ func connect(t *testing.T, address string) net.Conn {
 	conn, err := net.Dial("tcp", address)
 	must(t, err)
 	t.Cleanup(func() { conn.Close() })
+	must(t, conn.SetDeadline(time.Now().Add(5*time.Minute))) // a hang fails this test, and not the whole run
 	return conn
+}
+
+var portsGiven atomic.Int64
+
+// freePort stays below the ports that the system hands out, so that none is taken before its use.
+func freePort(t *testing.T) int {
+	t.Helper()
+	const first, count = 20_000, 12_000
+	for range count {
+		port := first + (os.Getpid()*100+int(portsGiven.Add(1)))%count
+		if listener, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", port)); err == nil {
+			must(t, listener.Close())
+			return port
+		}
+	}
+	t.Fatal("no port is free")
+	return 0
 }
 
 func webServer(t *testing.T, body string) (address string) {
