@@ -89,7 +89,8 @@ func (l *listFlag) String() string { return strings.Join(*l, ",") }
 
 func (l *listFlag) Set(text string) error {
 	for item := range strings.SplitSeq(text, ",") {
-		if item = strings.TrimSpace(item); item != "" && !slices.Contains(*l, item) {
+		item = strings.TrimSpace(item)
+		if item != "" && !slices.Contains(*l, item) {
 			*l = append(*l, item)
 		}
 	}

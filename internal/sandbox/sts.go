@@ -80,7 +80,8 @@ func (s *Sandbox) getSessionToken(who *principal, form url.Values) (string, *api
 	}
 	session := *who
 	var failure *apiError
-	if session.hasMFA, failure = s.checkMFA(form); failure != nil {
+	session.hasMFA, failure = s.checkMFA(form)
+	if failure != nil {
 		return "", failure
 	}
 	return credentialsXML(s.issueTemporary(session)), nil

@@ -98,7 +98,8 @@ func (a api) invocations(commandID string) (map[string]types.CommandInvocation, 
 		for _, invocation := range page.CommandInvocations {
 			byNode[aws.ToString(invocation.InstanceId)] = invocation
 		}
-		if request.NextToken = page.NextToken; aws.ToString(page.NextToken) == "" {
+		request.NextToken = page.NextToken
+		if aws.ToString(page.NextToken) == "" {
 			return byNode, nil
 		}
 	}

@@ -48,7 +48,8 @@ func locate(ctx context.Context, c *client.Client, places []*Place, members []Me
 		if query.Containers != "" { // a service has many tasks in its one place
 			found = slices.CompactFunc(found, func(a, b Node) bool { return a.Place == b.Place })
 		}
-		if m.Err = notJustOne(m.Label, found, places); m.Err == nil {
+		m.Err = notJustOne(m.Label, found, places)
+		if m.Err == nil {
 			m.become(found[0])
 		}
 		if query.Containers != "" {

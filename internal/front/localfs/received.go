@@ -45,7 +45,8 @@ func Index(ctx context.Context, stream io.Reader) (entries []manifest.Entry, _ e
 			entry.Link = path.Clean(entry.Link)
 		}
 		entry.Sum, err = h.sum(contents)
-		if entries = append(entries, entry); len(entries) > manifest.MaxEntries {
+		entries = append(entries, entry)
+		if len(entries) > manifest.MaxEntries {
 			return manifest.ErrTooMany
 		}
 		return err

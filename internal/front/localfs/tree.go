@@ -109,7 +109,8 @@ func (t *Tree) make(p *place, create func(at string) error) error {
 	if err := create(at); err != nil {
 		return err
 	}
-	if p.now = at; !parent.fresh {
+	p.now = at
+	if !parent.fresh {
 		t.renames = append(t.renames, p)
 	}
 	return nil

@@ -66,7 +66,8 @@ func (k *Keys) filter(read []byte) (keys []byte, wantsToLeave bool) {
 func (k *Keys) Read(buffer []byte) (int, error) {
 	if len(k.unread) == 0 {
 		var more bool
-		if k.unread, more = <-k.reads; !more {
+		k.unread, more = <-k.reads
+		if !more {
 			return 0, k.err
 		}
 	}

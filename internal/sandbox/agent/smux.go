@@ -90,7 +90,8 @@ func (p *smuxPort) Read(buffer []byte) (n int, err error) {
 		}
 		if len(p.rest) == 0 {
 			var open bool
-			if p.rest, open = <-p.frames; !open {
+			p.rest, open = <-p.frames
+			if !open {
 				return n, io.EOF
 			}
 		}

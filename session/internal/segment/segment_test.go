@@ -76,7 +76,8 @@ func (p *pair) settle() time.Duration {
 				p.carry(each, to, 1<<30)
 			}
 		}
-		if p.now = p.now.Add(30 * time.Millisecond); p.now.Sub(began) > time.Minute {
+		p.now = p.now.Add(30 * time.Millisecond)
+		if p.now.Sub(began) > time.Minute {
 			p.Fatalf("the stream is stuck")
 		}
 	}

@@ -50,7 +50,8 @@ func (p *process) joinHub() (isLane bool) {
 		go h.readTerminal()
 	}
 	found, _ := service.hubs.Load(settings[1])
-	if p.hub, _ = found.(*hub); p.hub == nil {
+	p.hub, _ = found.(*hub)
+	if p.hub == nil {
 		p.exit(statusGone)
 	}
 	return true
