@@ -298,6 +298,25 @@ func TestFailedPutLeavesTheOldFile(t *testing.T) {
 	})
 }
 
+func TestPutCancelledBeforeTheNodesFirstAnswerLeavesNothing(t *testing.T) {
+	var o testbed.Options
+	o.Sandbox.RoundTrip = 300 * time.Millisecond
+	onBothRunners(t, o, func(t *testing.T, b *testbed.Bed) {
+		dir := testbed.Dir(t)
+		b.Expect("true", "") // with a session open, the put's first step is the one that makes the file
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		ended := make(chan error, 1)
+		go func() {
+			ended <- second(b.Client.PutReader(ctx, b.Route, bytes.NewReader(make([]byte, 3<<20)), dir+"/f", options{}))
+		}()
+		eventually(t, "the temporary file is made", func() bool { return names(dir) != "" })
+		cancel()
+		failure(t, <-ended, "CANCELLED")
+		eventually(t, "the temporary file goes", func() bool { return names(dir) == "" })
+	})
+}
+
 func TestDamagedDataIsNotPublished(t *testing.T) {
 	t.Parallel()
 	bin, dir := testbed.Dir(t), testbed.Dir(t)

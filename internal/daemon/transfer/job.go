@@ -80,7 +80,9 @@ type Job struct {
 	sessions sync.Map
 	// scriptsLitter is set where a script has no trap to remove its temporary file when it is stopped.
 	scriptsLitter atomic.Bool
-	unpacked      atomic.Int64 // ranges to go before compression is tried again
+	// cutShort is set once a step has failed that may have run, without its answer having come.
+	cutShort atomic.Bool
+	unpacked atomic.Int64 // ranges to go before compression is tried again
 }
 
 // Validate checks what needs no node.
@@ -158,6 +160,9 @@ func (j *Job) run(ctx context.Context, s step) (stderr string, err error) {
 			e = new(*e)
 			e.Cause = fmt.Sprintf("%q: %s", j.pathOf(s), e.Cause)
 			e.MayHaveStarted = started && s.publishes
+			if started {
+				j.cutShort.Store(true)
+			}
 			return stderr, e
 		}
 		j.retries.Add(1)

@@ -257,7 +257,8 @@ func (j *Job) putLarge(ctx context.Context, u *Upload, data io.Reader, src *sour
 		return o.read(stdout)
 	}})
 	defer func() {
-		if err != nil && !u.Resume && (o.verdict == "send" || j.scriptsLitter.Load()) {
+		mayHaveLeftFiles := o.verdict == "send" || j.cutShort.Load() || j.scriptsLitter.Load()
+		if err != nil && !u.Resume && mayHaveLeftFiles {
 			j.discard(ctx)
 		}
 	}()
