@@ -87,6 +87,25 @@ func TestBundleEndsWithItsHubOrByForce(t *testing.T) {
 	})
 }
 
+func TestBundleThatEndsWithoutALaneStillTellsTheNode(t *testing.T) {
+	inRig(t, Config{}, func(r *rig) {
+		r.run(r.onLanes(2))
+		time.Sleep(time.Second)
+		r.refuseCalls("Start", TargetNotConnected)
+		r.loseAllSessions()
+		time.Sleep(time.Second)
+		r.equal("hubs and sessions in the outage", [2]int{r.Hubs(), len(r.Open())}, [2]int{1, 0})
+		time.AfterFunc(time.Second, func() { r.Refuse(nil) })
+		r.pool.Retire(context.Background(), "node", func(info Info) bool { return strings.HasPrefix(info.ID, "lanes-") }, true)
+		r.equal("hubs", r.Hubs(), 0)
+
+		r.run(r.onLanes(2))
+		began := time.Now()
+		r.pool.Retire(context.Background(), "node", func(Info) bool { return true }, true)
+		r.equal("a clean close waits for no lane", time.Since(began) < time.Second, true)
+	})
+}
+
 func TestLanesKeepNobodyOffTheNode(t *testing.T) {
 	inRig(t, Config{}, func(r *rig) {
 		r.start(r.onLanes(8), sleeper(time.Hour))

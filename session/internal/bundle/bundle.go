@@ -20,8 +20,12 @@ import (
 	"github.com/ssmd/ssmd/session/internal/segment"
 )
 
-// goodbyeTimeout is how long the hub is given to hear of the end.
-const goodbyeTimeout = 2 * time.Second
+const (
+	// lastLaneTimeout is how long a bundle that ends in an outage waits for a lane to say so on.
+	lastLaneTimeout = 5 * time.Second
+	// goodbyeTimeout is how long the hub is given to hear of the end.
+	goodbyeTimeout = 2 * time.Second
+)
 
 // Config describes a bundle.
 type Config struct {
@@ -51,6 +55,8 @@ type Bundle struct {
 	lostAt    time.Time // since when there is no lane
 	lastError error
 	beatAt    time.Time
+	// hubIsGone is set when the hub has ended or no lane will be let through to it.
+	hubIsGone bool
 }
 
 // New returns a link that does nothing until it is run, and fails when ctx ends.
@@ -70,6 +76,7 @@ func (b *Bundle) Run(peer link.Peer) error {
 	for plan := b.turn(time.Now()); !plan.Ended; plan = b.turn(time.Now()) {
 		b.await(plan.Next)
 	}
+	b.awaitLastLane()
 	b.sayGoodbye()
 	b.cancel()
 	b.tasks.Wait()
@@ -200,6 +207,14 @@ func (b *Bundle) flush() {
 	}
 }
 
+// awaitLastLane spares the node a hub, and its commands, that would wait out the whole of Patience.
+func (b *Bundle) awaitLastLane() {
+	end := time.Now().Add(lastLaneTimeout)
+	for !b.lostAt.IsZero() && !b.hubIsGone && time.Now().Before(end) && b.ctx.Err() == nil {
+		b.await(end)
+	}
+}
+
 func (b *Bundle) sayGoodbye() {
 	for end := time.Now().Add(goodbyeTimeout); len(b.lanes) > 0 && time.Now().Before(end) && b.ctx.Err() == nil; {
 		b.machine.End()
@@ -211,7 +226,7 @@ func (b *Bundle) sayGoodbye() {
 func (b *Bundle) attach(now time.Time, l *lane) {
 	l.state = b.machine.Join()
 	b.lanes = append(b.lanes, l)
-	b.lostAt, b.lastError = time.Time{}, nil
+	b.lostAt, b.lastError, b.hubIsGone = time.Time{}, nil, false
 	b.status.SessionID, b.status.Stage = "lanes-"+b.name, link.Established
 	if !b.status.Connected {
 		b.status.Connections++
@@ -239,6 +254,7 @@ func (b *Bundle) report(now time.Time) {
 func (b *Bundle) onFailedJoin(now time.Time, err error) {
 	b.lastError = err
 	if errors.Is(err, errGone) || errors.Is(err, fault.ErrForced) || fault.Is(err, fault.ShuttingDown) {
+		b.hubIsGone = true
 		b.peer.Fail(now, err)
 	}
 }

@@ -134,8 +134,12 @@ func (b *Bundle) read(l *lane) {
 		b.post(func(now time.Time) { b.receive(now, l, buffer[:n]) })
 	}
 	b.post(func(now time.Time) { b.detach(now, l) })
-	if _, _, err := l.Outcome(); errors.Is(err, fault.ErrForced) {
+	status, _, err := l.Outcome()
+	switch {
+	case errors.Is(err, fault.ErrForced):
 		b.post(func(now time.Time) { b.peer.Fail(now, err) })
+	case err == nil && status == 0: // the hub has hung up
+		b.post(func(time.Time) { b.hubIsGone = true })
 	}
 }
 
