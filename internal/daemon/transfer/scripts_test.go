@@ -47,3 +47,23 @@ func TestRangesBeyond4GiB(t *testing.T) {
 		t.Errorf("got %q from %v, %v", got, info, err)
 	}
 }
+
+// When a session ends, its pipes can close before any signal comes.
+func TestPutThatNobodyHearsLeavesNoTemporaryFile(t *testing.T) {
+	for _, s := range []script{putSmall, putSmallTar, putPrepare} {
+		dir := t.TempDir()
+		reader, writer, err := os.Pipe()
+		if err != nil {
+			t.Fatal(err)
+		}
+		_ = reader.Close()
+		cmd := exec.Command("sh", "-c", s.command().Line)
+		cmd.Env = append(os.Environ(), "x_path="+dir+"/file", "x_id=id", "x_tree="+flag(s == putSmallTar), "x_keep=1")
+		cmd.Stdout = writer
+		err = cmd.Run()
+		_ = writer.Close()
+		if left, _ := os.ReadDir(dir); err == nil || len(left) > 0 {
+			t.Errorf("%s: ended with %v, and left %v", s, err, left)
+		}
+	}
+}

@@ -29,3 +29,5 @@ discard() {
 	[ ! -e "$temp.d" ] || rm -rf "$temp.d" 2>/dev/null || { chmod -R u+rwx "$temp.d" && rm -rf "$temp.d"; }
 	rm -f "$temp"
 }
+# A signal would skip the EXIT trap, and a second one would cut it short.
+exit_on_signals() { trap 'trap "" HUP INT PIPE TERM; exit 1' HUP INT PIPE TERM; }

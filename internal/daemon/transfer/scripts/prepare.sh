@@ -35,7 +35,7 @@ if [ "$x_resume" ]; then
 	if [ -h "$temp" ] || { [ -e "$temp" ] && { [ ! -f "$temp" ] || [ ! -O "$temp" ]; }; }; then fail "$temp is not this user's"; fi
 fi
 trap 'rm -f "$temp"' EXIT
-trap 'exit 1' HUP INT TERM
+exit_on_signals
 if [ -f "$temp" ]; then touch "$temp"; else (set -C && true >"$temp"); fi || exit
 ! has_acl "$staging" || chmod 600 "$temp" # a default ACL overrides the umask
 reply send

@@ -63,7 +63,7 @@ merge() (
 	true
 )
 [ "$x_resume" ] || trap discard EXIT
-trap 'exit 1' HUP INT TERM
+exit_on_signals
 [ -f "$temp" ] || fail "the temporary file has gone"
 verify
 trap discard EXIT
