@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"context"
 	"io"
 	"os"
 	"path/filepath"
@@ -70,6 +71,22 @@ func TestHubEndsItsCommandsOnceNoLaneComes(t *testing.T) {
 	fired(t, "terminated", b.Terminate(""))
 	equal(t, "the command outlives its session", killAll(b.Sandbox, testbed.Node, "sleep 600", 0) > 0, true)
 	contains(t, failure(t, second(wait()), "SESSION_LOST").Cause, "no lane could be opened for 5s", "not connected")
+	testbed.AwaitNoProcesses(t, b.Sandbox, testbed.Node)
+}
+
+func TestHubThatWasNeverUsedEndsSoon(t *testing.T) {
+	o := testbed.Options{}
+	o.Sandbox.RoundTrip = 2 * time.Second // the hub is up for that long before the daemon can type into it
+	b := onLanes(t, o, 1)
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	ended := make(chan error, 1)
+	go func() { ended <- b.Client.Shell(ctx, b.Route, "sleep 600").Run() }()
+	eventually(t, "the hub's shell waits", func() bool { return killAll(b.Sandbox, testbed.Node, "echo; read -r line", 0) > 0 })
+	b.SetOnline(testbed.Node, false)
+	fired(t, "terminated", b.Terminate(""))
+	cancel()
+	equal(t, "the command fails", <-ended != nil, true)
 	testbed.AwaitNoProcesses(t, b.Sandbox, testbed.Node)
 }
 

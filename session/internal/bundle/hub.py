@@ -25,6 +25,7 @@ SECRET_SIZE, SEGMENT_SIZE, READ_SIZE = 26, 16384, 65536
 WINDOW_PER_LANE, LANE_WINDOW, OVERDUE = 512 << 10, 96 << 10, 1.0
 # Lost lanes linger until their sessions are found dead, so more than were asked for may be open.
 MAX_LANES = 64
+PATIENCE_IF_UNUSED = 10.0
 
 
 class Segment:
@@ -70,8 +71,13 @@ class Hub:
 
     def serve(self) -> None:
         """The daemon keeps every lane audible, so silence means that there is none, whatever is still open."""
-        while time.monotonic() - self.heard < float(PATIENCE):
+        while time.monotonic() - self.heard < self.patience():
             self.turn()
+
+    def patience(self) -> float:
+        """If the first lane is lost as it joins, the daemon never comes back, and there is nothing to keep."""
+        is_in_use = self.delivered > 0 or bool(self.lanes)
+        return float(PATIENCE) if is_in_use else min(float(PATIENCE), PATIENCE_IF_UNUSED)
 
     def turn(self) -> None:
         sources = [self.listener.fileno()] + [lane.joiner.fileno() for lane in self.lanes]
