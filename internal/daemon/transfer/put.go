@@ -233,7 +233,7 @@ func (j *Job) putSmall(ctx context.Context, u *Upload, data []byte) (o offer, er
 		return err
 	}
 	_, err = j.run(ctx, s)
-	mayHaveLeftFiles := j.scriptsLitter.Load() || u.Tree && o.verdict == "send"
+	mayHaveLeftFiles := j.scriptsLitter.Load() || j.cutShort.Load() || u.Tree && o.verdict == "send"
 	if err != nil && mayHaveLeftFiles {
 		j.discard(ctx)
 	}

@@ -1,12 +1,17 @@
 package transfer
 
 import (
+	"bufio"
+	"errors"
 	"io/fs"
 	"os"
 	"os/exec"
+	"runtime"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
+	"time"
 )
 
 func TestEveryScriptExists(t *testing.T) {
@@ -65,5 +70,38 @@ func TestPutThatNobodyHearsLeavesNoTemporaryFile(t *testing.T) {
 		if left, _ := os.ReadDir(dir); err == nil || len(left) > 0 {
 			t.Errorf("%s: ended with %v, and left %v", s, err, left)
 		}
+	}
+}
+
+// When a session ends, the end of stdin and SIGTERM come together.
+func TestSignalDoesNotCutAPutsCleaningShort(t *testing.T) {
+	dir, signalled := t.TempDir(), 0
+	for delay := time.Duration(0); delay < 2*time.Millisecond; delay += 20 * time.Microsecond {
+		cmd := exec.Command("sh", "-c", putSmall.command().Line)
+		cmd.Env = append(os.Environ(), "x_path="+dir+"/file", "x_id=id")
+		cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+		stdin, stdinErr := cmd.StdinPipe()
+		stdout, stdoutErr := cmd.StdoutPipe()
+		if err := errors.Join(stdinErr, stdoutErr, cmd.Start()); err != nil {
+			t.Fatal(err)
+		}
+		var o offer
+		if err := o.read(bufio.NewReader(stdout)); o.verdict != "send" {
+			t.Fatalf("the script says %q: %v", o.verdict, err)
+		}
+		_ = stdin.Close()
+		for began := time.Now(); time.Since(began) < delay; {
+			runtime.Gosched() // a sleep would be too coarse
+		}
+		if syscall.Kill(-cmd.Process.Pid, syscall.SIGTERM) == nil {
+			signalled++
+		}
+		_ = cmd.Wait()
+		if left, _ := os.ReadDir(dir); len(left) > 0 {
+			t.Fatalf("a signal after %v left %v", delay, left)
+		}
+	}
+	if signalled == 0 {
+		t.Error("no script was signalled")
 	}
 }

@@ -1,7 +1,7 @@
 # shellcheck shell=sh disable=SC2154
 # Leaves the temporary file to a process that outlives any session, and removes
 # the file once nobody has touched it for x_keep seconds.
-trap - EXIT
+keep_on_exit
 (
 	trap '' HUP
 	while touched=$(inspect %Y %m "$temp") && age=$(($(date +%s) - touched)) && [ "$age" -lt "$x_keep" ]; do

@@ -29,5 +29,9 @@ discard() {
 	[ ! -e "$temp.d" ] || rm -rf "$temp.d" 2>/dev/null || { chmod -R u+rwx "$temp.d" && rm -rf "$temp.d"; }
 	rm -f "$temp"
 }
-# A signal would skip the EXIT trap, and a second one would cut it short.
-exit_on_signals() { trap 'trap "" HUP INT PIPE TERM; exit 1' HUP INT PIPE TERM; }
+# A signal can skip the EXIT trap or cut it short, so its own trap discards too.
+discard_on_exit() {
+	trap 'trap "" HUP INT PIPE TERM; discard' EXIT
+	trap 'trap "" HUP INT PIPE TERM; discard; exit 1' HUP INT PIPE TERM
+}
+keep_on_exit() { trap - EXIT HUP INT PIPE TERM; }

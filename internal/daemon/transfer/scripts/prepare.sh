@@ -34,8 +34,7 @@ if [ "$x_resume" ]; then
 	# shellcheck disable=SC3067
 	if [ -h "$temp" ] || { [ -e "$temp" ] && { [ ! -f "$temp" ] || [ ! -O "$temp" ]; }; }; then fail "$temp is not this user's"; fi
 fi
-trap 'rm -f "$temp"' EXIT
-exit_on_signals
+discard_on_exit
 if [ -f "$temp" ]; then touch "$temp"; else (set -C && true >"$temp"); fi || exit
 ! has_acl "$staging" || chmod 600 "$temp" # a default ACL overrides the umask
 reply send

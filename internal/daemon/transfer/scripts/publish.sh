@@ -20,4 +20,4 @@ else
 	if [ -z "$x_force" ] && has_acl "$folder"; then forced_mode=$(allowed_mode) || exit; else forced_mode=$x_mode; fi
 	impose "$temp" && mv -f "$temp" "$path"
 fi || exit
-trap - EXIT
+keep_on_exit

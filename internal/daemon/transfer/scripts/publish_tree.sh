@@ -62,11 +62,10 @@ merge() (
 	set_time "${source#* }" "$to" 2>/dev/null # only its owner may
 	true
 )
-[ "$x_resume" ] || trap discard EXIT
-exit_on_signals
+[ "$x_resume" ] || discard_on_exit
 [ -f "$temp" ] || fail "the temporary file has gone"
 verify
-trap discard EXIT
+discard_on_exit
 for python in python3 /usr/libexec/platform-python; do
 	command -v $python >/dev/null || continue
 	$python -I -S -c 'import os,sys;sys.exit(23) if sys.hexversion<0x3060000 else exec(os.environ["x_unpack"])' "$temp" "$path"
