@@ -53,23 +53,41 @@ func TestRangesBeyond4GiB(t *testing.T) {
 	}
 }
 
-// When a session ends, its pipes can close before any signal comes.
+// runUnheard runs a put's script as when its session has ended, whose pipes can close before any signal comes.
+func runUnheard(t *testing.T, s script, dir string, args ...string) (left []os.DirEntry) {
+	t.Helper()
+	reader, writer, err := os.Pipe()
+	if err != nil {
+		t.Fatal(err)
+	}
+	_ = reader.Close()
+	defer writer.Close()
+	cmd := exec.Command("sh", "-c", s.command().Line)
+	cmd.Env = slices.Concat(os.Environ(), []string{"x_path=" + dir + "/file", "x_id=id", "x_keep=1"}, args)
+	cmd.Stdout = writer
+	if cmd.Run() == nil {
+		t.Errorf("%s did not meet its closed pipe", s)
+	}
+	left, _ = os.ReadDir(dir)
+	return left
+}
+
 func TestPutThatNobodyHearsLeavesNoTemporaryFile(t *testing.T) {
 	for _, s := range []script{putSmall, putSmallTar, putPrepare} {
-		dir := t.TempDir()
-		reader, writer, err := os.Pipe()
-		if err != nil {
-			t.Fatal(err)
+		if left := runUnheard(t, s, t.TempDir(), "x_tree="+flag(s == putSmallTar)); len(left) > 0 {
+			t.Errorf("%s left %v", s, left)
 		}
-		_ = reader.Close()
-		cmd := exec.Command("sh", "-c", s.command().Line)
-		cmd.Env = append(os.Environ(), "x_path="+dir+"/file", "x_id=id", "x_tree="+flag(s == putSmallTar), "x_keep=1")
-		cmd.Stdout = writer
-		err = cmd.Run()
-		_ = writer.Close()
-		if left, _ := os.ReadDir(dir); err == nil || len(left) > 0 {
-			t.Errorf("%s: ended with %v, and left %v", s, err, left)
-		}
+	}
+}
+
+func TestResumeThatNobodyHearsKeepsItsRanges(t *testing.T) {
+	dir := t.TempDir()
+	if err := os.WriteFile(dir+"/.ssmd.id", []byte("kept"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	runUnheard(t, putPrepare, dir, "x_resume=1")
+	if kept, err := os.ReadFile(dir + "/.ssmd.id"); string(kept) != "kept" {
+		t.Errorf("the temporary file holds %q: %v", kept, err)
 	}
 }
 

@@ -34,7 +34,7 @@ if [ "$x_resume" ]; then
 	# shellcheck disable=SC3067
 	if [ -h "$temp" ] || { [ -e "$temp" ] && { [ ! -f "$temp" ] || [ ! -O "$temp" ]; }; }; then fail "$temp is not this user's"; fi
 fi
-discard_on_exit
+if [ -z "$x_resume" ] || [ ! -f "$temp" ]; then discard_on_exit; fi # kept ranges outlast a failure here
 if [ -f "$temp" ]; then touch "$temp"; else (set -C && true >"$temp"); fi || exit
 ! has_acl "$staging" || chmod 600 "$temp" # a default ACL overrides the umask
 reply send
