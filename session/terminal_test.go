@@ -86,3 +86,33 @@ func TestTerminalTellsAnExitFromASilentNode(t *testing.T) {
 		r.equal("the reason", AsError(err).Reason, fault.NodeSilent)
 	})
 }
+
+func TestExitedShellIsNotResumed(t *testing.T) {
+	inRig(t, Config{}, func(r *rig) {
+		r.Nodes["a"] = memory.Node{Prompt: "$ "}
+		terminal := r.openTerminal()
+		defer terminal.Close()
+		r.Open()[0].End()
+		time.Sleep(time.Minute) // its caller is slow to notice
+		_, err := io.ReadAll(terminal)
+		r.must(err)
+		r.called("Resume", 0)
+	})
+}
+
+func TestTypingAtAShellThatHasJustExitedIsNoLoss(t *testing.T) {
+	inRig(t, Config{}, func(r *rig) {
+		r.Nodes["a"] = memory.Node{Prompt: "$ "}
+		terminal := r.openTerminal()
+		defer terminal.Close()
+		session := r.Open()[0]
+		session.End()
+		session.HangUp()
+		_, err := terminal.Write([]byte("\n"))
+		r.must(err)
+		_, err = io.ReadAll(terminal)
+		r.equal("a write has failed", r.Counts()["writes after a hang-up"] > 0, true)
+		r.must(err)
+		r.called("Resume", 0)
+	})
+}

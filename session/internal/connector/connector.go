@@ -7,6 +7,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"syscall"
 
 	"github.com/ssmd/ssmd/internal/fault"
 	"github.com/ssmd/ssmd/protocol"
@@ -62,6 +63,12 @@ type CloseError struct {
 
 func (e *CloseError) Error() string {
 	return fmt.Sprintf("the websocket had closed with code %d, %q", e.Code, e.Text)
+}
+
+// HungUp reports whether a write has failed because the far side has closed
+// the socket. What it sent before that can still be read.
+func HungUp(err error) bool {
+	return errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.ECONNRESET)
 }
 
 // Transient reports whether the same call may succeed in a moment.

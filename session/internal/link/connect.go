@@ -35,6 +35,9 @@ func (s *session) connect() error {
 		if err := s.read(socket); errors.Is(err, connector.ErrTooLarge) {
 			return fault.Wrap(err, fault.CorruptOutput, fault.HintRerun)
 		}
+		if s.closed.Load() { // a peer may outlast its session
+			return nil
+		}
 		shortLives++
 		if time.Since(socket.opened) > shortLife {
 			shortLives = 0

@@ -4,7 +4,7 @@ import "time"
 
 // linger gives a command that has been told to exit the time to end its session.
 func (s *session) linger() {
-	if s.status.Connected && !s.closed {
+	if s.status.Connected && !s.closed.Load() {
 		s.peer = &lingerer{until: time.Now().Add(lingerTimeout)}
 		s.loop()
 	}

@@ -27,6 +27,7 @@ type session struct {
 	ownDelay ownDelay
 	busy     atomic.Bool
 	full     atomic.Bool
+	closed   atomic.Bool            // by the service's word
 	room     chan struct{}          // told when full ends
 	socket   atomic.Pointer[socket] // nil while connecting or resuming
 	id       string                 // connect's, until the tasks have ended
@@ -38,7 +39,6 @@ type session struct {
 	outgoing     [][]byte
 	afterTurn    []func()
 	sawMalformed bool
-	closed       bool // by the service's word
 }
 
 type event func(now time.Time)
@@ -65,7 +65,7 @@ func (s *session) Run(peer Peer) error {
 	}
 	s.cancel()
 	s.tasks.Wait()
-	if s.id == "" || endsItself && s.closed {
+	if s.id == "" || endsItself && s.closed.Load() {
 		return nil
 	}
 	var err error = fault.Panicked()
@@ -209,8 +209,8 @@ func (s *session) flush(now time.Time, socket *socket) time.Time {
 	messages := slices.Concat(s.outgoing, s.channel.Outgoing(now))
 	s.outgoing = nil
 	for _, message := range messages {
-		if socket.Write(message) != nil {
-			socket.Close() // its reader then resumes
+		if err := socket.Write(message); err != nil {
+			socket.abandon(err)
 			break
 		}
 	}
@@ -266,7 +266,7 @@ func (s *session) receive(now time.Time, message []byte) {
 	case err != nil:
 		s.peer.Fail(now, fault.Wrap(err, fault.CorruptOutput, fault.HintRerun))
 	case got.Closed:
-		s.closed = true
+		s.closed.Store(true)
 		s.peer.Fail(now, sessionEnded(got.CloseReason))
 	case got.KeyRequest != nil:
 		s.spawn(func() error { return s.fetchKey(got.KeyRequest) })

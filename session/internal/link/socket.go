@@ -17,6 +17,14 @@ type socket struct {
 
 func (s *socket) hear() { s.heard.Store(int64(time.Since(s.opened))) }
 
+// abandon follows a failed write, and leaves resuming to the reader. After a hang-up
+// that fails by itself, once it has read what may be the session's last frames.
+func (s *socket) abandon(cause error) {
+	if !connector.HungUp(cause) {
+		s.Close()
+	}
+}
+
 // watch pings a quiet socket and closes one that does not answer. It returns
 // when to call it again.
 func (s *socket) watch(now time.Time, busy bool) time.Time {
@@ -35,8 +43,8 @@ func (s *socket) watch(now time.Time, busy bool) time.Time {
 		return heard.Add(quiet)
 	default:
 		s.pingedAt = now
-		if s.Ping() != nil {
-			s.Close()
+		if err := s.Ping(); err != nil {
+			s.abandon(err)
 		}
 	}
 	return s.pingedAt.Add(pongTimeout)

@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/ssmd/ssmd/internal/sandbox/agent"
@@ -90,6 +91,13 @@ func (s *Session) Deafen() {
 	s.socket = nil
 }
 
+// HangUp fails the client's writes, and leaves it what is on its way. So does TCP when the far side has closed.
+func (s *Session) HangUp() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.socket.hungUp = true
+}
+
 // Silence loses all frames to and from the node for a while. The service still answers pings.
 func (s *Session) Silence(d time.Duration) {
 	s.mu.Lock()
@@ -149,6 +157,7 @@ type socket struct {
 	session  *Session
 	toClient *lane
 	onPong   func()
+	hungUp   bool // under the session's lock
 }
 
 var _ connector.Socket = (*socket)(nil)
@@ -185,6 +194,10 @@ func (c *socket) write(deliver func()) error {
 	defer s.mu.Unlock()
 	if err := c.toClient.failure(); err != nil {
 		return err
+	}
+	if c.hungUp {
+		s.service.Count("writes after a hang-up")
+		return syscall.EPIPE
 	}
 	if s.socket == c {
 		deliver()
