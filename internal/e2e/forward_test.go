@@ -47,8 +47,21 @@ func connect(t *testing.T, address string) net.Conn {
 	conn, err := net.Dial("tcp", address)
 	must(t, err)
 	t.Cleanup(func() { conn.Close() })
-	must(t, conn.SetDeadline(time.Now().Add(5*time.Minute))) // a hang fails this test, and not the whole run
+	must(t, conn.SetDeadline(time.Now().Add(hangLimit)))
 	return conn
+}
+
+// howItEnds includes the dial's error, as a quick reset can arrive before Dial returns.
+func howItEnds(address string) error {
+	conn, err := net.Dial("tcp", address)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	if err := conn.SetDeadline(time.Now().Add(hangLimit)); err != nil {
+		return err
+	}
+	return second(io.ReadAll(conn))
 }
 
 var portsGiven atomic.Int64
@@ -120,7 +133,7 @@ func TestForwardKeepsItsListenersThroughFailures(t *testing.T) {
 			f := startForward(t, u, fmt.Sprintf("node --via %s -L 0:%s -L 0:localhost:1 -L 0:%s:1", via, serveTCP(t, echo), noSuchHost))
 			isReset := func(conn net.Conn) bool { return errors.Is(second(io.ReadAll(conn)), syscall.ECONNRESET) }
 			for i, why := range []string{"localhost:1: ", noSuchHost + ":1: "} {
-				equal(t, why+"reset", isReset(connect(t, f.Tunnels[i+1].Listen)), true)
+				equal(t, why+"reset", errors.Is(howItEnds(f.Tunnels[i+1].Listen), syscall.ECONNRESET), true)
 				eventually(t, "a line says why", func() bool { return strings.Count(read(f.stderr), "DIAL_FAILED") == i+1 })
 				contains(t, read(f.stderr), why)
 			}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -19,7 +20,9 @@ import (
 	"github.com/ssmd/ssmd/internal/testbed"
 )
 
-var chaosJobs = flag.Int("chaos.jobs", 150, "how many jobs the chaos test runs")
+var chaosJobs = flag.Int("chaos.jobs", 150, "how many jobs the chaos test runs, at least")
+
+const maxExtraJobs = 1000
 
 var (
 	chaosReplicas = []string{"a", "b"}
@@ -48,11 +51,12 @@ func TestChaosOfJobs(t *testing.T) {
 	}
 	var callers errgroup.Group
 	callers.SetLimit(8)
-	done := make(chan struct{})
+	done, jobs := make(chan struct{}), 0
 	go func() {
 		defer close(done)
-		for i := range *chaosJobs {
-			callers.Go(func() error { return c.callUntilAnswered(i) })
+		for ; c.needsMoreThan(jobs); jobs++ {
+			number := jobs
+			callers.Go(func() error { return c.callUntilAnswered(number) })
 		}
 		if err := callers.Wait(); err != nil {
 			t.Error(err)
@@ -64,13 +68,13 @@ func TestChaosOfJobs(t *testing.T) {
 	for name := range strings.FieldsSeq(read(c.dir + "/runs")) {
 		runs[name]++
 	}
-	for i := range *chaosJobs {
+	for i := range jobs {
 		name := fmt.Sprint("job", i)
 		if runs[name] > 1 || runs[name] == 0 && !c.lost[name] {
 			t.Errorf("%s ran %d times", name, runs[name])
 		}
 	}
-	t.Logf("%d jobs, of which %d ran and %d were lost; kills and retries: %v", *chaosJobs, len(runs), len(c.lost), c.counts)
+	t.Logf("%d jobs, of which %d ran and %d were lost; kills and retries: %v", jobs, len(runs), len(c.lost), c.counts)
 	for _, kind := range chaosKills {
 		fired(t, kind, c.counts[kind])
 	}
@@ -88,6 +92,14 @@ func (c *jobChaos) count(kind string, happened bool) {
 	if happened {
 		c.counts[kind]++
 	}
+}
+
+// needsMoreThan keeps jobs coming until every kind of kill has hit, which on a busy machine takes longer.
+func (c *jobChaos) needsMoreThan(jobs int) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	oneHasMissed := slices.ContainsFunc(chaosKills, func(kind string) bool { return c.counts[kind] == 0 })
+	return jobs < *chaosJobs || oneHasMissed && jobs < *chaosJobs+maxExtraJobs
 }
 
 func (c *jobChaos) wreakHavoc(done <-chan struct{}) {

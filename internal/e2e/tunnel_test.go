@@ -26,6 +26,9 @@ const (
 	viaRunner = ssmdv1.Via_VIA_RUNNER
 )
 
+// hangLimit lets a connection that hangs fail its test, and not the whole run.
+const hangLimit = 5 * time.Minute
+
 // noSuchHost has a label too long for DNS, so that no resolver is asked.
 var noSuchHost = strings.Repeat("x", 64) + ".invalid"
 
@@ -203,10 +206,12 @@ func TestRunnerConnections(t *testing.T) {
 	equal(t, "the stalled download", n, 50<<20)
 	equal(t, "sessions", b.Succeeded("StartSession"), 1)
 
-	_, err = io.ReadAll(dial(t, dialer, serveTCP(t, func(conn net.Conn) {
-		time.Sleep(100 * time.Millisecond)
+	resetting := dial(t, dialer, serveTCP(t, func(conn net.Conn) {
+		_, _ = conn.Read(make([]byte, 1)) // any sooner, and the dial might see the reset
 		_ = conn.(*net.TCPConn).SetLinger(0)
-	})))
+	}))
+	must(t, second(io.WriteString(resetting, "x")))
+	_, err = io.ReadAll(resetting)
 	failure(t, err, "CONNECTION_RESET")
 	seen := make(chan error, 1)
 	reader := serveTCP(t, func(conn net.Conn) { seen <- second(io.ReadAll(conn)) })
@@ -238,14 +243,19 @@ func unanswering(t *testing.T) string {
 	return listener.Addr().String()
 }
 
-func reachable(address string) bool {
+func reach(address string) error {
 	conn, err := net.Dial("tcp", address)
 	if err != nil {
-		return false
+		return err
 	}
 	defer conn.Close()
-	return conn.SetDeadline(time.Now().Add(25*time.Second)) == nil && echoes(conn, "hello") == nil
+	if err := conn.SetDeadline(time.Now().Add(hangLimit)); err != nil {
+		return err
+	}
+	return echoes(conn, "hello")
 }
+
+func reachable(address string) bool { return reach(address) == nil }
 
 func TestListenerOutlastsItsSessionAndEndsWithItsCaller(t *testing.T) {
 	t.Parallel()
@@ -256,7 +266,7 @@ func TestListenerOutlastsItsSessionAndEndsWithItsCaller(t *testing.T) {
 	address := serveEach(t, listener, echo)
 	var group errgroup.Group
 	for range 100 {
-		group.Go(func() error { return map[bool]error{false: errors.New("unreachable")}[reachable(address)] })
+		group.Go(func() error { return reach(address) })
 	}
 	must(t, group.Wait())
 	contains(t, failure(t, second(dialer.Listen(t.Context(), "tcp", address)), "LISTEN_FAILED").Cause, "in use")
