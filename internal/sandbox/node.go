@@ -88,14 +88,9 @@ func (n *node) boot() (err error) {
 	}
 	n.environ = sync.OnceValues(n.prepare)
 	if n.Isolated || n.RealAgent != "" {
-		if n.machine, err = startMachine(n.dir, n.Setup); err != nil {
-			return err
-		}
+		n.machine, err = startMachine(n.dir, n.Setup)
 	}
-	if n.RealAgent != "" {
-		return n.startRealAgent()
-	}
-	return nil
+	return err
 }
 
 // prepare makes the node's folders when it is first used, and returns its environment.

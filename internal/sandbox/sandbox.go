@@ -137,15 +137,17 @@ func (s *Sandbox) start() (err error) {
 	if s.tls, err = selfSign(s.CAFile()); err != nil {
 		return err
 	}
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
+	if err := s.bootNodes(); err != nil {
 		return err
 	}
-	s.address = listener.Addr().String()
-	s.UseHost(s.address)
-	s.server = &http.Server{Handler: s.routes(), ReadHeaderTimeout: time.Minute, ErrorLog: log.New(io.Discard, "", 0)}
-	s.tasks.Go(func() { _ = s.server.Serve(tls.NewListener(listener, s.tls)) })
+	if err := s.serve(); err != nil {
+		return err
+	}
+	return s.startRealAgents()
+}
 
+// bootNodes comes before serve, as handlers read the nodes without a lock.
+func (s *Sandbox) bootNodes() error {
 	for i, spec := range s.config.Nodes {
 		if spec.Container != nil {
 			spec.ID = spec.Container.ID()
@@ -159,6 +161,30 @@ func (s *Sandbox) start() (err error) {
 	}
 	for _, n := range s.order {
 		if err := n.boot(); err != nil {
+			return fmt.Errorf("node %s: %w", n.ID, err)
+		}
+	}
+	return nil
+}
+
+func (s *Sandbox) serve() error {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return err
+	}
+	s.address = listener.Addr().String()
+	s.UseHost(s.address)
+	s.server = &http.Server{Handler: s.routes(), ReadHeaderTimeout: time.Minute, ErrorLog: log.New(io.Discard, "", 0)}
+	s.tasks.Go(func() { _ = s.server.Serve(tls.NewListener(listener, s.tls)) })
+	return nil
+}
+
+func (s *Sandbox) startRealAgents() error {
+	for _, n := range s.order {
+		if n.RealAgent == "" {
+			continue
+		}
+		if err := n.startRealAgent(); err != nil {
 			return fmt.Errorf("node %s: %w", n.ID, err)
 		}
 	}
