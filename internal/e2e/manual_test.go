@@ -134,7 +134,7 @@ func TestManualConfigs(t *testing.T) {
 			case page == "docs/daemon.md":
 				m.Write("ssmd.yaml", local.Replace(block))
 				m.Expect(`ssmd serve --config ssmd.yaml --check; ssmd serve --config ssmd.yaml 2>log & trap 'kill $!; wait' EXIT
-					until grep -q 'serving metrics' log; do kill -0 $!; sleep 0.1; done
+					until grep -qs 'serving metrics' log; do kill -0 $!; sleep 0.1; done
 					SSMD_ADDR=$(grep listening log | grep -o '127[0-9.:]*') SSMD_TLS_CERT=ci.example.com.pem ssmd exec --tag Env=staging echo ok`, "i-staging: ok\n")
 			case page == "docs/security.md":
 				d := m.serve("security", block)
