@@ -23,6 +23,8 @@ const (
 	agentPrincipal = "ssm-agent"
 	// agentIDPrefix goes before a node's id where the real agent sees it, as that refuses short ids.
 	agentIDPrefix = "i-sandbox-"
+	// For some milliseconds after it connects the agent drops sessions, and it gives no sign when that ends.
+	agentSettling = 250 * time.Millisecond
 )
 
 // realAgent is AWS's own agent, attached to the sandbox's gateway.
@@ -123,6 +125,7 @@ func (n *node) startRealAgent() error {
 	}
 	select {
 	case <-a.connected:
+		time.Sleep(agentSettling)
 		return nil
 	case <-time.After(30 * time.Second):
 		said, _ := os.ReadFile(log.Name())
