@@ -46,10 +46,18 @@ func status(t *testing.T, u *testbed.User) (s statusJSON) {
 // spawn starts ssmd, and returns once its command has printed "running".
 func spawn(t *testing.T, u *testbed.User, args ...string) (process *os.Process, wait func() (stdout string, status int)) {
 	t.Helper()
+	return spawnOn(t, u, 1, args...)
+}
+
+// spawnOn is spawn for a command that runs on so many nodes at once.
+func spawnOn(t *testing.T, u *testbed.User, nodes int, args ...string) (process *os.Process, wait func() (stdout string, status int)) {
+	t.Helper()
 	cmd := u.Command("ssmd", args...)
 	stdout, err := cmd.StdoutPipe()
 	must(t, err, cmd.Start())
-	testbed.AwaitText(t, stdout, "running\n")
+	for range nodes {
+		testbed.AwaitText(t, stdout, "running\n")
+	}
 	return cmd.Process, func() (string, int) {
 		rest, _ := io.ReadAll(stdout)
 		_ = cmd.Wait()

@@ -85,12 +85,9 @@ func TestCheckFindsWhatCannotWork(t *testing.T) {
 func TestCtrlCReachesAFleet(t *testing.T) {
 	t.Parallel()
 	u := testbed.NewUser(t, testbed.On(sandbox.Node{}, sandbox.Node{ID: "second"}, sandbox.Node{ID: "third"}))
-	dir := testbed.Dir(t)
 	start := func(nodes, trap string) (*os.Process, func() (string, int)) {
-		u.Run("rm -f " + dir + "/*")
-		process, wait := spawn(t, u, "exec", "-n", "--concurrency=2", "--targets", u.Write("nodes", nodes),
-			fmt.Sprintf("trap '%s' INT; touch %s/$$; echo running; while :; do sleep 0.2; done", trap, dir))
-		eventually(t, "both run", func() bool { return len(strings.Fields(names(dir))) == 2 })
+		process, wait := spawnOn(t, u, 2, "exec", "-n", "--concurrency=2", "--targets", u.Write("nodes", nodes),
+			fmt.Sprintf("trap '%s' INT; echo running; while :; do sleep 0.2; done", trap))
 		must(t, process.Signal(os.Interrupt))
 		return process, wait
 	}
@@ -101,7 +98,7 @@ func TestCtrlCReachesAFleet(t *testing.T) {
 	}
 	equal(t, "starts: none after Ctrl-C", u.Succeeded("StartSession"), 2)
 
-	process, wait := start("node\nsecond", "touch "+dir+"/caught; sleep 664")
+	process, wait := start("node\nsecond", "sleep 664")
 	eventually(t, "the trap runs", func() bool { return runs(u.Sandbox, "sleep 664") })
 	must(t, process.Signal(os.Interrupt))
 	_, code := wait()
