@@ -53,15 +53,7 @@ func connect(t *testing.T, address string) net.Conn {
 
 // howItEnds includes the dial's error, as a quick reset can arrive before Dial returns.
 func howItEnds(address string) error {
-	conn, err := net.Dial("tcp", address)
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	if err := conn.SetDeadline(time.Now().Add(hangLimit)); err != nil {
-		return err
-	}
-	return second(io.ReadAll(conn))
+	return withConnection(address, func(conn net.Conn) error { return second(io.ReadAll(conn)) })
 }
 
 var portsGiven atomic.Int64

@@ -243,7 +243,7 @@ func unanswering(t *testing.T) string {
 	return listener.Addr().String()
 }
 
-func reach(address string) error {
+func withConnection(address string, use func(net.Conn) error) error {
 	conn, err := net.Dial("tcp", address)
 	if err != nil {
 		return err
@@ -252,7 +252,11 @@ func reach(address string) error {
 	if err := conn.SetDeadline(time.Now().Add(hangLimit)); err != nil {
 		return err
 	}
-	return echoes(conn, "hello")
+	return use(conn)
+}
+
+func reach(address string) error {
+	return withConnection(address, func(conn net.Conn) error { return echoes(conn, "hello") })
 }
 
 func reachable(address string) bool { return reach(address) == nil }
