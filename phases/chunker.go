@@ -35,14 +35,18 @@ func cut(data []byte) (parts []part) {
 	return parts
 }
 
-func isBase64(c byte) bool {
-	return c >= 'a' && c <= 'z' || c >= 'A' && c <= 'Z' || c >= '0' && c <= '9' || c == '+' || c == '/'
-}
+// isBase64 is a table, as comparisons mispredict at nearly every byte of a run.
+var isBase64 = func() (table [256]bool) {
+	for _, c := range []byte("ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/") {
+		table[c] = true
+	}
+	return table
+}()
 
 // findBase64 returns the first long run that encodes back exactly, or the end of data.
 func findBase64(data []byte) (start, end int, decoded []byte) {
 	for ; start < len(data); start = end + 1 {
-		for end = start; end < len(data) && isBase64(data[end]); {
+		for end = start; end < len(data) && isBase64[data[end]]; {
 			end++
 		}
 		if end-start >= minBase64Run {

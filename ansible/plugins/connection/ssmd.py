@@ -161,6 +161,7 @@ EXAMPLES = r"""
 """
 
 import contextlib
+import gc
 import importlib.machinery
 import importlib.util
 import os
@@ -196,6 +197,8 @@ else:
 display = Display()
 
 HOME_QUERY = "/bin/sh -c 'echo ~ && sleep 0'"
+# A task's fork parses some 60 files for each new module. At Python's default, it collects garbage for a fifth of that time.
+OBJECTS_PER_COLLECTION = 100_000
 
 
 class Connection(ConnectionBase):  # type: ignore[misc]
@@ -218,6 +221,7 @@ class Connection(ConnectionBase):  # type: ignore[misc]
     def module_implementation_preferences(self) -> tuple[str, ...]:
         """Ansible reads this just before it builds a module, which takes about as long as a session's start."""
         if self._variables:
+            gc.set_threshold(OBJECTS_PER_COLLECTION)
             settings = self._settings()
             self._program(settings).open_ahead(settings.route_flags(), [])
         return (".ps1", ".exe", "") if self._windows else ("",)
@@ -298,13 +302,14 @@ class Connection(ConnectionBase):  # type: ignore[misc]
         may_be_warm = self.get_option("warm_modules") and not self._has_secrets
 
         def run(terminal_flags: list[str]) -> Outcome:
-            stdin, hints = in_data, []
+            # Without stdin, Ansible's ssh gives a command a terminal, whose output ends with the command.
+            flags = [*settings.route_flags(), *terminal_flags, "--dense" if in_data else "--end-at-exit"]
+            line = escalation.guard(cmd) if escalation and not terminal_flags else cmd or " "
+            stdin, bare = in_data, None
             if stdin and may_be_warm and not terminal_flags and warm.is_module(stdin):
-                stdin = warm.wrap(stdin)
-                hints = [f"--next={cmd}"] if warm.is_bare_python(cmd) else []
-            flags = [*settings.route_flags(), *terminal_flags]
-            line = escalation.guard(cmd) if escalation and not terminal_flags else cmd
-            line = self._folders.ahead_of(line or " ")
+                stdin, bare = warm.wrap(stdin), warm.bare_python(cmd)
+            line, stdin = self._folders.beside(bare, stdin) if bare else self._folders.ahead_of(line, stdin)
+            hints = [f"--next={line}"] if bare else []
             outcome = self._retrying(lambda: program.execute(flags, line, stdin, escalation, hints))
             self._folders.settle(outcome)
             return outcome
@@ -320,7 +325,8 @@ class Connection(ConnectionBase):  # type: ignore[misc]
     def _catch_up(self, program: Program, flags: list[str]) -> None:
         """Run the steps that were put off, by themselves."""
         if self._folders.steps:
-            outcome = self._retrying(lambda: program.execute(flags, self._folders.ahead_of(":"), None, None))
+            line, stdin = self._folders.ahead_of(":", None)
+            outcome = self._retrying(lambda: program.execute(flags, line, stdin, None))
             self._folders.settle(outcome)
             outcome.check()
 
@@ -344,7 +350,9 @@ class Connection(ConnectionBase):  # type: ignore[misc]
         super().put_file(in_path, out_path)
         if not os.path.exists(in_path):
             raise AnsibleFileNotFound(f"file or module does not exist: {in_path}")
-        self._transfer("put", os.path.abspath(in_path), self._remote_path(out_path))
+        source, destination = os.path.abspath(in_path), self._remote_path(out_path)
+        if not self._folders.postpone_upload(source, destination):
+            self._transfer("put", source, destination)
 
     def fetch_file(self, in_path: str, out_path: str) -> None:
         super().fetch_file(in_path, out_path)

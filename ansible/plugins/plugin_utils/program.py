@@ -70,8 +70,6 @@ class Program:
         """The hints are flags that only the shim takes."""
         if dialogue and not dialogue.wants_stdin():
             dialogue = None
-        # Without stdin, Ansible's ssh gives a command a terminal, whose output ends with the command.
-        flags = [*flags, "--dense" if stdin else "--end-at-exit"]
         if not stdin and not dialogue:
             flags = [*flags, "-n"]
         args = [*flags, "--", self.target, command]

@@ -43,9 +43,10 @@ def is_module(stdin: bytes) -> bool:
     return stdin.startswith(b"#!") and b"\n_ANSIBALLZ_WRAPPER = True" in stdin[:1000]
 
 
-def is_bare_python(command: str) -> bool:
-    """Such a command does nothing until its stdin comes, and so may be started ahead."""
-    return bool(re.fullmatch(r"/bin/sh -c '([\w./+-]*/)?(platform-)?python[0-9.]* && sleep 0'", command))
+def bare_python(command: str) -> str | None:
+    """Return a line that does nothing until its stdin comes, and so may be started ahead. Only ssh needs the sleep."""
+    bare = re.fullmatch(r"(/bin/sh -c '([\w./+-]*/)?(platform-)?python[0-9.]*) && sleep 0'", command)
+    return bare[1] + "'" if bare else None
 
 
 def wrap(stdin: bytes) -> bytes:

@@ -152,6 +152,8 @@ class Server:
         if pid:
             theirs.close()
             self.spare = Worker(pid, ours, compiled)
+            if not request:
+                copy_shared_pages()
             return None
         os.setsid()
         signal.set_wakeup_fd(-1)
