@@ -81,12 +81,15 @@ func TestAModuleThatIsStartedAheadMissesNothing(t *testing.T) {
 
 func TestAnsibleDoesNotWaitForItsTemporaryFolder(t *testing.T) {
 	bin := testbed.Dir(t)
-	Write(t, bin+"/chmod", "#!/bin/sh\ncase $* in u+*fragile*) echo chmod is broken >&2; exit 1 ;; esac\nexec /bin/chmod \"$@\"\n")
+	Write(t, bin+"/chmod", `#!/bin/sh
+case $* in u+*fragile* | [0-7]*cramped*) echo chmod is broken >&2; exit 1 ;; esac
+exec /bin/chmod "$@"
+`)
 	Must(t, os.Chmod(bin+"/chmod", 0o755))
 	withEachAnsible(t, testbed.On(sandbox.Node{Profile: "PATH=" + bin + ":$PATH"}), func(t *testing.T, c controller) {
 		there := testbed.Dir(t)
 		copyBy := func(remoteTmp, name string) string {
-			return "ansible node -m copy -a 'content=x dest=" + there + "/" + name + "' -e ansible_remote_tmp=" + remoteTmp
+			return "ansible node -m copy -a 'content=s3cret dest=" + there + "/" + name + "' -e ansible_remote_tmp=" + remoteTmp
 		}
 		isEmpty := func(folder string) func() bool {
 			return func() bool { return c.Run("ls -A "+folder) == "" }
@@ -95,16 +98,49 @@ func TestAnsibleDoesNotWaitForItsTemporaryFolder(t *testing.T) {
 		Contains(t, c.Run(audited+copyBy(there+"/tmp", "a")), "CHANGED")
 		Eventually(t, "the folder goes", isEmpty(there+"/tmp"))
 		calls := regexp.MustCompile(`"event":"start".*"method":"(Exec|Put)".*`).FindAllString(Read(c.Home+"/audit"), -1)
-		Equal(t, "calls but for the warm-up: stat, put, copy and rm", len(calls)-strings.Count(strings.Join(calls, ""), `"exit 0"`), 4)
+		Equal(t, "calls but for the warm-up: stat, copy and rm", len(calls)-strings.Count(strings.Join(calls, ""), `"exit 0"`), 3)
+		Equal(t, "the log has the content", strings.Contains(Read(c.Home+"/audit"), "s3cret"), false)
 
 		Contains(t, c.all(copyBy(there+"/a/tmp", "b")), "UNREACHABLE", "Failed to create temporary directory", "Not a directory")
 		// 2.14 goes on after any error in its search for an interpreter.
 		Contains(t, c.all(copyBy(there+"/a/tmp", "a")+" -e ansible_python_interpreter=auto_silent"), "UNREACHABLE", "Not a directory")
 		Contains(t, c.all(copyBy(there+"/fragile", "b")), "FAILED", "Failed to set execute bit", "chmod is broken")
 		Eventually(t, "the folder goes after a failure", isEmpty(there+"/fragile"))
-		Equal(t, "what is there", c.Run("ls "+there), "a\nfragile\ntmp\n")
+		for _, warm := range []string{"true", "false"} {
+			failed := c.all(copyBy(there+"/cramped", "b") + " -e ansible_ssmd_warm_modules=" + warm)
+			Contains(t, failed, "FAILED", "Failed to transfer a file", "chmod is broken")
+		}
+		Equal(t, "what is there", c.Run("ls "+there), "a\ncramped\nfragile\ntmp\n")
 
 		Contains(t, c.Run(copyBy(`"'`+there+`/odd%name'"`, "c")), "CHANGED")
-		Equal(t, "a copy by a folder whose name is not plain", Read(there+"/c"), "x")
+		Equal(t, "a copy by a folder whose name is not plain", Read(there+"/c"), "s3cret")
+	})
+}
+
+func TestAnsibleUploadsAnyBytesWithTheNextCommand(t *testing.T) {
+	files := map[string]string{"empty": "", "dash": "-n", "shell": "'$(id)' `id` %s \\0 \\c\n\n", "large": strings.Repeat("\n", 20<<10)}
+	for value := range 256 {
+		files["bytes"] += string([]byte{byte(value), '7'})
+	}
+	var nodes []sandbox.Node
+	for _, shell := range []string{"dash", "bash", "busybox"} {
+		bin := testbed.Dir(t)
+		Must(t, os.Symlink(testbed.Need(t, shell), bin+"/sh"))
+		nodes = append(nodes, sandbox.Node{ID: shell, Profile: "PATH=" + bin + ":$PATH"})
+	}
+	withEachAnsible(t, testbed.On(nodes...), func(t *testing.T, c controller) {
+		there := testbed.Dir(t)
+		for name, content := range files {
+			c.Write("files/"+name, content)
+		}
+		c.inventory("dash\nbash\nbusybox ansible_ssmd_warm_modules=false")
+		output := c.Run("ansible all -vvv -m copy -a 'src=files/ dest=" + there + "/{{ inventory_hostname }}/'")
+		Equal(t, "puts, of the large file", strings.Count(output, "EXEC ssmd put "), len(nodes))
+		for _, node := range nodes {
+			for name, content := range files {
+				Equal(t, node.ID+"/"+name, Read(there+"/"+node.ID+"/"+name), content)
+			}
+			Equal(t, "files", c.Run("ls "+there+"/"+node.ID+" | wc -l"), "5\n")
+		}
 	})
 }

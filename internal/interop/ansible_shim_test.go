@@ -52,15 +52,15 @@ func TestAnsibleCopiesThroughTheShimAndAsksOnceForTheHome(t *testing.T) {
   tasks:
     - ping:
     - {wait_for: {path: "{{ playbook_dir }}/socket"}, vars: {ansible_connection: local}}
-    - {copy: {content: "{{ item }}", dest: "{{ there }}/{{ item }}"}, loop: [a, b]}
+    - {copy: {content: "{{ item * 40000 }}", dest: "{{ there }}/{{ item }}"}, loop: [a, b]}
     - meta: reset_connection
     - copy: {content: c, dest: "{{ there }}/c"}
     - fetch: {src: "{{ there }}/b", dest: fetched, flat: true}
 `)
 		output := c.Run("ANSIBLE_SSMD_EXECUTABLE=" + wrapper + " ansible-playbook -vvv play.yml -e there=" + testbed.Dir(t) + "; cat fetched")
-		Equal(t, "what was fetched", output[len(output)-2:], "\nb")
+		Equal(t, "what was fetched", strings.HasSuffix(output, "\n"+strings.Repeat("b", 40000)), true)
 		Equal(t, "questions for the home", len(regexp.MustCompile(`EXEC .*wrapper exec .*echo ~ `).FindAllString(output, -1)), 2)
-		Equal(t, "transfers", len(regexp.MustCompile(`EXEC .*wrapper (put|get) `).FindAllString(output, -1)), 4)
+		Equal(t, "transfers", len(regexp.MustCompile(`EXEC .*wrapper (put|get) `).FindAllString(output, -1)), 3)
 		Equal(t, "transfers that started ssmd", c.Try("grep -c -e put -e get starts").Stdout, "0\n")
 	})
 }

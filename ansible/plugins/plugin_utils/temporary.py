@@ -13,6 +13,7 @@ import os
 import re
 import stat
 
+from ansible import constants
 from ansible.errors import AnsibleConnectionFailure, AnsibleError
 
 from .program import Outcome
@@ -51,7 +52,7 @@ class Step:
         run = f"_ssmd_said=$(exec 2>&1 >/dev/null </dev/null; {self.text()})"
         return f"{run} || {{ printf '%s\\n' \"$_ssmd_said\" {FAILED}-{number} >&2; exit 1; }}; "
 
-    def failure(self, cause: str) -> Exception:
+    def failure(self, cause: str) -> AnsibleError:
         """Return what Ansible would have raised."""
         raise NotImplementedError
 
@@ -61,18 +62,18 @@ class Mkdir(Step):
         is_ours = f"[ ! -L {self.folder} ] && [ -O {self.folder} ]"
         return f"{is_ours} || {{ {self.line}; }}" if self.may_have_run else self.line
 
-    def failure(self, cause: str) -> Exception:
+    def failure(self, cause: str) -> AnsibleError:
         hint = "Set ansible_remote_tmp to a folder that can be written"
         return AnsibleConnectionFailure(f"Failed to create temporary directory: {cause}. {hint}")
 
 
 class Upload(Step):
-    def failure(self, cause: str) -> Exception:
+    def failure(self, cause: str) -> AnsibleError:
         return AnsibleError(f"Failed to transfer a file to {self.folder}: {cause}")
 
 
 class Chmod(Step):
-    def failure(self, cause: str) -> Exception:
+    def failure(self, cause: str) -> AnsibleError:
         return AnsibleError(f"Failed to set execute bit on remote files: {cause}")
 
 
@@ -99,6 +100,8 @@ class TemporaryFolders:
 
     def postpone_upload(self, source: str, path: str) -> bool:
         """Take a small file that is bound for one of the folders."""
+        if constants.DEFAULT_KEEP_REMOTE_FILES:  # then a file matters even if no command follows
+            return False
         folder = os.path.dirname(path)
         if folder not in self.paths or not re.fullmatch(PATH, path):
             return False
