@@ -1,6 +1,7 @@
 package interop
 
 import (
+	"fmt"
 	"os"
 	"regexp"
 	"strings"
@@ -114,6 +115,22 @@ exec /bin/chmod "$@"
 
 		Contains(t, c.Run(copyBy(`"'`+there+`/odd%name'"`, "c")), "CHANGED")
 		Equal(t, "a copy by a folder whose name is not plain", Read(there+"/c"), "s3cret")
+	})
+}
+
+func TestAScriptThatTimesOutLeavesNoFile(t *testing.T) {
+	withEachAnsible(t, testbed.Options{}, func(t *testing.T, c controller) {
+		there := testbed.Dir(t)
+		c.Write("hang.sh", "#!/bin/sh\nls -A "+there+"/tmp >"+there+"/seen\nexec sleep 667\n")
+		script := "ansible node -m script -e ansible_remote_tmp=" + there + "/tmp -a "
+		for seconds := 2; seconds < 50 && Read(there+"/seen") == ""; seconds *= 2 { // a busy machine starts it late
+			c.Try(fmt.Sprint(script, "hang.sh --task-timeout ", seconds))
+		}
+		Fired(t, "the script hung in its folder", len(Read(there+"/seen")))
+		Eventually(t, "the folder goes", func() bool { return c.Run("ls -A "+there+"/tmp") == "" })
+
+		c.Write("mimic.sh", "#!/bin/sh\nprintf 'x\\nssmd-step-failed-0\\n' >&2\n")
+		Contains(t, c.Run(script+"mimic.sh"), "CHANGED")
 	})
 }
 

@@ -280,6 +280,9 @@ class Connection(ConnectionBase):  # type: ignore[misc]
             time.sleep(min(2**failures - 1, 30))
         return attempt()
 
+    def _with_steps(self, attempt: Callable[[], Outcome]) -> Outcome:
+        return self._folders.send(lambda: self._retrying(attempt))
+
     def exec_command(self, cmd: str, in_data: bytes | None = None, sudoable: bool = True) -> tuple[int, bytes, bytes]:
         super().exec_command(cmd, in_data=in_data, sudoable=sudoable)
         settings = self._settings()
@@ -310,9 +313,7 @@ class Connection(ConnectionBase):  # type: ignore[misc]
                 stdin, bare = warm.wrap(stdin), warm.bare_python(cmd)
             line, stdin = self._folders.beside(bare, stdin) if bare else self._folders.ahead_of(line, stdin)
             hints = [f"--next={line}"] if bare else []
-            outcome = self._retrying(lambda: program.execute(flags, line, stdin, escalation, hints))
-            self._folders.settle(outcome)
-            return outcome
+            return self._with_steps(lambda: program.execute(flags, line, stdin, escalation, hints))
 
         outcome = run(escalation.first_flags(in_data) if escalation else [])
         if escalation:
@@ -326,9 +327,7 @@ class Connection(ConnectionBase):  # type: ignore[misc]
         """Run the steps that were put off, by themselves."""
         if self._folders.steps:
             line, stdin = self._folders.ahead_of(":", None)
-            outcome = self._retrying(lambda: program.execute(flags, line, stdin, None))
-            self._folders.settle(outcome)
-            outcome.check()
+            self._with_steps(lambda: program.execute(flags, line, stdin, None)).check()
 
     def _remove_folder(self, program: Program, flags: list[str], command: str) -> tuple[int, bytes, bytes]:
         outcome = self._retrying(lambda: program.execute(flags, command, None, None, ["--unawaited"]))

@@ -12,6 +12,7 @@ from __future__ import annotations
 import os
 import re
 import stat
+from collections.abc import Callable
 
 from ansible import constants
 from ansible.errors import AnsibleConnectionFailure, AnsibleError
@@ -25,7 +26,7 @@ MKDIR = (
 )
 CHMOD = rf"(?P<line>chmod u\+(?:rw)?x (?P<paths>{PATH}(?: {PATH})*))"
 REMOVE = rf"rm -f -r (?P<path>{PATH}) > /dev/null 2>&1"
-FAILED = "ssmd-step-failed"
+FAILED = f"ssmd-step-failed-{os.urandom(8).hex()}"  # no command prints this by itself
 RUN_STEPS = 'IFS= read -r _ssmd_steps && eval "$_ssmd_steps"'
 # A shell reads its line a byte at a time. For more, a put is as fast.
 MAX_STEPS_SIZE = 32 << 10
@@ -146,12 +147,24 @@ class TemporaryFolders:
         """The same for a command that does nothing until its stdin comes. Its line is always the same."""
         return f"{{ {RUN_STEPS} && exec cat; }} | {command}", self.first_line() + (stdin or b"")
 
+    def send(self, attempt: Callable[[], Outcome]) -> Outcome:
+        """Make a call that carries the steps. Each stays until it has succeeded, as Ansible goes on after some errors."""
+        try:
+            outcome = attempt()
+        except BaseException:  # such as the task's timeout
+            self.doubt()
+            raise
+        if not outcome.error:
+            self.settle(outcome)
+        elif outcome.error.get("may_have_started"):
+            self.doubt()
+        return outcome
+
+    def doubt(self) -> None:
+        for step in self.steps:
+            step.may_have_run = True
+
     def settle(self, outcome: Outcome) -> None:
-        """A step stays until it has succeeded, as Ansible goes on after some errors."""
-        if outcome.error:
-            for step in self.steps:
-                step.may_have_run |= bool(outcome.error.get("may_have_started"))
-            return
         if not self.steps:
             return
         failed = re.match(rf"(?s)(.*)\n{FAILED}-(\d+)\n", outcome.stderr.decode(errors="replace"))
