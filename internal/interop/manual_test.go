@@ -119,6 +119,18 @@ func TestManualOfFleetsRunsAsWritten(t *testing.T) {
 	Contains(t, shown, "billing: ", "cache", "ecs:demo/", "Filesystem", "\nstatus 0\n")
 }
 
+func TestTheColleagueWhoMayOnlyLookRunsAsWritten(t *testing.T) {
+	t.Parallel()
+	testbed.Need(t, "openssl")
+	u := testbed.NewUser(t, testbed.Options{})
+	const awaitDaemon = "until grep -qs listening serve.log; do kill -0 $! || exit; sleep 0.1; done"
+	patient := strings.NewReplacer("7443", fmt.Sprint(freePort(t)), "sleep 1", awaitDaemon)
+	u.Write("page.sh", patient.Replace(examples(t, "bash")["docs/security.md"][0]))
+	shown := u.Run("mkdir trial; cd trial; ssmd sandbox --quick -- bash ../page.sh </dev/null 2>&1")
+	Contains(t, shown, "Filesystem", "started\n", "POLICY_DENIED")
+	Equal(t, "the log", Read(u.Home+"/trial/logs/app.log"), "started\n")
+}
+
 func TestTheFirstExamplesOfCopiesDoWhatTheySay(t *testing.T) {
 	u := newManualReader(t, testbed.On(manualNode()))
 	blocks := examples(t, "sh")["docs/files.md"]

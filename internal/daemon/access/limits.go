@@ -34,7 +34,7 @@ func CommandOf(line string, argv []string, extra string) *Command {
 	case plainWord.MatchString(line):
 		return &Command{Argv: []string{line}}
 	}
-	return &Command{Extra: "a shell line"}
+	return &Command{Extra: "a shell line (give the words separately, without quotes)"}
 }
 
 func (r Rule) isLimited() bool { return len(r.Commands)+len(r.Paths) > 0 }
