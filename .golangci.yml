@@ -9,7 +9,7 @@ linters:
         cores:
           files: ["**/protocol/*.go", "**/phases/*.go", "**/internal/node/*.go", "!$test"]
           list-mode: lax
-          allow: [github.com/ssmd/ssmd/internal/node, github.com/ssmd/ssmd/internal/fault, github.com/ssmd/ssmd/internal/queue]
+          allow: [github.com/ssmd/ssmd/internal/node, github.com/ssmd/ssmd/internal/fault, github.com/ssmd/ssmd/internal/lazy, github.com/ssmd/ssmd/internal/queue]
           deny:
             - {pkg: github.com/ssmd/ssmd, desc: the cores import nothing of ours that does I/O}
             - {pkg: net, desc: the cores do no I/O}
@@ -21,10 +21,10 @@ linters:
         session:
           files: ["**/session/**/*.go", "**/session/*.go", "!**/memory/*.go", "!$test"]
           list-mode: lax
-          allow: [github.com/ssmd/ssmd/internal/fault, github.com/ssmd/ssmd/internal/endpoint, github.com/ssmd/ssmd/internal/retry, github.com/ssmd/ssmd/internal/node, github.com/ssmd/ssmd/internal/queue, github.com/ssmd/ssmd/internal/system]
+          allow: [github.com/ssmd/ssmd/internal/fault, github.com/ssmd/ssmd/internal/endpoint, github.com/ssmd/ssmd/internal/lazy, github.com/ssmd/ssmd/internal/retry, github.com/ssmd/ssmd/internal/node, github.com/ssmd/ssmd/internal/queue, github.com/ssmd/ssmd/internal/system]
           deny:
-            - {pkg: github.com/ssmd/ssmd/internal, desc: "session imports only the cores, fault, endpoint, node, nodeid, queue, retry and system"}
-            - {pkg: github.com/ssmd/ssmd/proto/, desc: "session imports only the cores, fault, endpoint, node, nodeid, queue, retry and system"}
+            - {pkg: github.com/ssmd/ssmd/internal, desc: "session imports only the cores, fault, endpoint, lazy, node, nodeid, queue, retry and system"}
+            - {pkg: github.com/ssmd/ssmd/proto/, desc: "session imports only the cores, fault, endpoint, lazy, node, nodeid, queue, retry and system"}
             - {pkg: github.com/ssmd/ssmd/session/internal/connector/memory, desc: it is for tests}
         pool:
           files: ["**/session/**/*.go", "**/session/*.go", "!**/connector/ssm/*.go", "!$test"]

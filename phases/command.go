@@ -3,11 +3,11 @@ package phases
 import (
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/ssmd/ssmd/internal/lazy"
 	"github.com/ssmd/ssmd/internal/node"
 )
 
@@ -56,9 +56,9 @@ type Size struct {
 var ErrTooLarge = errors.New("the command is too large")
 
 var (
-	envName  = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
-	sttyWord = regexp.MustCompile(`^(-?[a-z0-9]{1,10}|\^[@-_?])$`)
-	userName = regexp.MustCompile(`^[A-Za-z0-9_#][A-Za-z0-9_.@$\\-]*$`)
+	envName  = lazy.Regexp(`^[A-Za-z_][A-Za-z0-9_]*$`)
+	sttyWord = lazy.Regexp(`^(-?[a-z0-9]{1,10}|\^[@-_?])$`)
+	userName = lazy.Regexp(`^[A-Za-z0-9_#][A-Za-z0-9_.@$\\-]*$`)
 )
 
 // ForUnix returns the command as a script for sh, but for its User.
@@ -116,18 +116,18 @@ func (c Command) Validate() error {
 		return errors.New("a command is a shell line or an argv, not both")
 	case len(c.Argv) > 0 && strings.HasPrefix(c.Argv[0], "-"):
 		return fmt.Errorf("the program name %.40q starts with a dash; give its path", c.Argv[0])
-	case c.User != "" && !userName.MatchString(c.User):
+	case c.User != "" && !userName().MatchString(c.User):
 		return fmt.Errorf("%.40q is not a user name", c.User)
 	case c.Grace < 0 || c.Grace > maxGrace:
 		return fmt.Errorf("the grace must be from 0 to %v", maxGrace)
 	}
 	for _, pair := range c.Env {
-		if name, _, ok := strings.Cut(pair, "="); !ok || !envName.MatchString(name) {
+		if name, _, ok := strings.Cut(pair, "="); !ok || !envName().MatchString(name) {
 			return fmt.Errorf("the environment variable %.40q is not of the form NAME=value", name)
 		}
 	}
 	for _, word := range c.TerminalModes {
-		if !sttyWord.MatchString(word) {
+		if !sttyWord().MatchString(word) {
 			return fmt.Errorf("%.40q is not a terminal mode", word)
 		}
 	}

@@ -1,10 +1,9 @@
 package phases
 
 import (
-	"regexp"
 	"strings"
-	"sync"
 
+	"github.com/ssmd/ssmd/internal/lazy"
 	"github.com/ssmd/ssmd/internal/node"
 )
 
@@ -13,20 +12,14 @@ type screen struct {
 	tail []byte
 }
 
-type screenPatterns struct {
-	asking, asked, powerShell *regexp.Regexp
-}
+const secretWords = `(pass(word|phrase|code|wort)|verification code|mot de passe|contraseña|senha|пароль|密码|パスワード)`
 
-// Compiled on first use, to spare the start of every CLI process.
-var patterns = sync.OnceValue(func() screenPatterns {
-	const secret = `(pass(word|phrase|code|wort)|verification code|mot de passe|contraseña|senha|пароль|密码|パスワード)`
-	return screenPatterns{
-		asking: regexp.MustCompile(`(?i)(` + secret + `|\[sudo)[^\n]*[:：] *$`),
-		// Its prompt, its banner or its window's title, or else its complaint about the probe for sh.
-		powerShell: regexp.MustCompile(`PS ([A-Z]:\\|/)[^\n>]*>|Windows ?PowerShell|CategoryInfo|ParserError`),
-		asked:      regexp.MustCompile(`(?m)(\[sudo\] [^\n]*|^Password): *$`),
-	}
-})
+var (
+	askingSecret = lazy.Regexp(`(?i)(` + secretWords + `|\[sudo)[^\n]*[:：] *$`)
+	askedSecret  = lazy.Regexp(`(?m)(\[sudo\] [^\n]*|^Password): *$`)
+	// Its prompt, its banner or its window's title, or else its complaint about the probe for sh.
+	powerShellSign = lazy.Regexp(`PS ([A-Z]:\\|/)[^\n>]*>|Windows ?PowerShell|CategoryInfo|ParserError`)
+)
 
 func (s *screen) add(output []byte) {
 	s.tail = append(s.tail, output...)
@@ -38,15 +31,15 @@ func (s *screen) add(output []byte) {
 func (s *screen) text() string { return node.Printable(string(s.tail)) }
 
 func (s *screen) showsPowerShell() bool {
-	return patterns().powerShell.Match(s.tail) || patterns().powerShell.MatchString(s.text())
+	return powerShellSign().Match(s.tail) || powerShellSign().MatchString(s.text())
 }
 
 // askingPassword reports whether the cursor stands at a password prompt.
-func (s *screen) askingPassword() bool { return patterns().asking.MatchString(s.text()) }
+func (s *screen) askingPassword() bool { return askingSecret().MatchString(s.text()) }
 
 // askedPassword reports a prompt of sudo or su anywhere: one that has been
 // answered has swallowed a probe.
-func (s *screen) askedPassword() bool { return patterns().asked.MatchString(s.text()) }
+func (s *screen) askedPassword() bool { return askedSecret().MatchString(s.text()) }
 
 // lastLines returns the end of the output, fit to print, without echoes of the probe.
 func (s *screen) lastLines(nonce string) string {

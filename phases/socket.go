@@ -57,7 +57,7 @@ type socketState struct {
 // Validate returns why s cannot be opened, or nil.
 func (s Socket) Validate() error {
 	switch {
-	case s.User != "" && !userName.MatchString(s.User):
+	case s.User != "" && !userName().MatchString(s.User):
 		return fmt.Errorf("%.40q is not a user name", s.User)
 	case strings.ContainsRune(s.Path+s.Host, 0):
 		return errors.New("the address contains a NUL byte")

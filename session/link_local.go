@@ -2,10 +2,10 @@ package session
 
 import (
 	"net/netip"
-	"regexp"
 	"slices"
 
 	"github.com/ssmd/ssmd/internal/fault"
+	"github.com/ssmd/ssmd/internal/lazy"
 )
 
 // A node's metadata and credential services are here. The agent's own list lacks those of ECS and EKS.
@@ -16,12 +16,12 @@ var linkLocal = []netip.Prefix{
 }
 
 // oddNumber is what C's resolver also takes for an address, such as 0x7f.1. It could be any.
-var oddNumber = regexp.MustCompile(`(?i)^((\d+|0x[0-9a-f]*)(\.|$)){1,4}$`)
+var oddNumber = lazy.Regexp(`(?i)^((\d+|0x[0-9a-f]*)(\.|$)){1,4}$`)
 
 func isLinkLocal(host string) bool {
 	ip, err := netip.ParseAddr(host)
 	if err != nil {
-		return oddNumber.MatchString(host)
+		return oddNumber().MatchString(host)
 	}
 	return slices.ContainsFunc(linkLocal, func(prefix netip.Prefix) bool { return prefix.Contains(ip.WithZone("").Unmap()) })
 }

@@ -5,10 +5,10 @@ import (
 	"cmp"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/ssmd/ssmd/internal/lazy"
 	"github.com/ssmd/ssmd/internal/system"
 )
 
@@ -26,7 +26,7 @@ var (
 	}
 	families = []string{"AWS_ENDPOINT_URL", "AWS_CONTAINER_", "AWS_EC2_METADATA_"}
 
-	percentVariable = regexp.MustCompile(`%\w+%`)
+	percentVariable = lazy.Regexp(`%\w+%`)
 )
 
 func steers(name string) bool {
@@ -58,7 +58,7 @@ func Steering(env []string) []string {
 // Expand makes a path absolute. As in the AWS CLI, it may start with "~" and hold variables.
 func Expand(path string, getenv func(string) string) string {
 	if system.IsWindows {
-		path = percentVariable.ReplaceAllStringFunc(filepath.ToSlash(path), func(word string) string {
+		path = percentVariable().ReplaceAllStringFunc(filepath.ToSlash(path), func(word string) string {
 			return cmp.Or(getenv(strings.Trim(word, "%")), word)
 		})
 	}

@@ -6,9 +6,10 @@ import (
 	"net"
 	"net/netip"
 	"path"
-	"regexp"
 	"strconv"
 	"strings"
+
+	"github.com/ssmd/ssmd/internal/lazy"
 )
 
 // maxPath is the most that Linux takes for a Unix socket.
@@ -24,7 +25,7 @@ type Endpoint struct {
 
 const maxHost = 254
 
-var hostName = regexp.MustCompile(`^[a-z0-9_][a-z0-9_.-]*$`)
+var hostName = lazy.Regexp(`^[a-z0-9_][a-z0-9_.-]*$`)
 
 // Parse takes HOST:PORT or an absolute path.
 func Parse(address string) (Endpoint, error) {
@@ -44,7 +45,7 @@ func Parse(address string) (Endpoint, error) {
 	switch {
 	case err == nil && ip.Zone() == "":
 		e.Host = ip.Unmap().String()
-	case len(e.Host) > maxHost || !hostName.MatchString(e.Host):
+	case len(e.Host) > maxHost || !hostName().MatchString(e.Host):
 		return Endpoint{}, fmt.Errorf("%.80q is not a host's name or IP address", host)
 	}
 	return e, nil

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/ssmd/ssmd/internal/lazy"
 )
 
 // Excludes are patterns as rsync has them. One that starts with a slash is
@@ -42,7 +44,7 @@ func (x Excludes) Compile() (m Matcher) {
 	return m
 }
 
-var excludeToken = regexp.MustCompile(`(?s)\*\*+|\\.|\[[!^]?\]?(?:\[:\w+:\]|[^\]])*\]|.`)
+var excludeToken = lazy.Regexp(`(?s)\*\*+|\\.|\[[!^]?\]?(?:\[:\w+:\]|[^\]])*\]|.`)
 
 func compile(pattern string) (r rule, err error) {
 	if directory, withContents := strings.CutSuffix(pattern, "/***"); withContents {
@@ -63,7 +65,7 @@ func compile(pattern string) (r rule, err error) {
 	}
 	body := regexp.QuoteMeta(pattern)
 	if strings.ContainsAny(pattern, "*?[") { // only then does a backslash escape
-		body = excludeToken.ReplaceAllStringFunc(pattern, translateExclude)
+		body = excludeToken().ReplaceAllStringFunc(pattern, translateExclude)
 	}
 	r.Regexp, err = regexp.Compile("(?s)" + start + body + "$")
 	return r, err

@@ -3,15 +3,17 @@ package manifest
 import (
 	"regexp"
 	"strings"
-	"sync"
 	"unicode/utf8"
 
 	"golang.org/x/text/encoding/charmap"
+
+	"github.com/ssmd/ssmd/internal/lazy"
 )
 
-var globSyntax = sync.OnceValues(func() (token, class *regexp.Regexp) {
-	return regexp.MustCompile(`(?s)\\.|\[[!^]?\]?(?:\[:\w+:\]|[^\]])*\]|.`), regexp.MustCompile(`(?s)\[:\w+:\]|\\?.`)
-})
+var (
+	globToken = lazy.Regexp(`(?s)\\.|\[[!^]?\]?(?:\[:\w+:\]|[^\]])*\]|.`)
+	setMember = lazy.Regexp(`(?s)\[:\w+:\]|\\?.`)
+)
 
 // GlobMatches reports whether a name fits a pattern of sh, by bytes or by characters: nodes do either.
 // path.Match would not do, as it knows neither [!a] nor [[:digit:]].
@@ -29,8 +31,7 @@ func asBytes(text string) string {
 }
 
 func globMatches(pattern, name string) bool {
-	token, _ := globSyntax()
-	matches, _ := regexp.MatchString("(?s)^"+token.ReplaceAllStringFunc(pattern, translateToken)+"$", name)
+	matches, _ := regexp.MatchString("(?s)^"+globToken().ReplaceAllStringFunc(pattern, translateToken)+"$", name)
 	return matches
 }
 
@@ -49,8 +50,7 @@ func translateToken(token string) string {
 	if set[0] == '!' || set[0] == '^' {
 		set, negation = set[1:], "^"
 	}
-	_, member := globSyntax()
-	return "[" + negation + member.ReplaceAllStringFunc(set, func(text string) string {
+	return "[" + negation + setMember().ReplaceAllStringFunc(set, func(text string) string {
 		if strings.HasPrefix(text, "[:") {
 			return text
 		}

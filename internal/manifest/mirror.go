@@ -2,12 +2,12 @@ package manifest
 
 import (
 	"path"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/ssmd/ssmd/internal/fault"
+	"github.com/ssmd/ssmd/internal/lazy"
 )
 
 const (
@@ -41,13 +41,13 @@ func NamesOfRemovals(entries []Entry) map[string]bool {
 
 // A copy's id follows each prefix, so that a user's .ssmd.yaml is a file like any other.
 var (
-	temporaryName = regexp.MustCompile(`(^|/)\.ssmd\.([0-9a-f]+\.)*[0-9a-z]{16}(\.[^/]*)?$`)
-	replacedName  = regexp.MustCompile(`(^|/)\.ssmd-replaced\.([0-9a-f]+\.)*[0-9a-z]{16}\b`)
+	temporaryName = lazy.Regexp(`(^|/)\.ssmd\.([0-9a-f]+\.)*[0-9a-z]{16}(\.[^/]*)?$`)
+	replacedName  = lazy.Regexp(`(^|/)\.ssmd-replaced\.([0-9a-f]+\.)*[0-9a-z]{16}\b`)
 )
 
 // IsReplaced reports whether a name has made way, or lies in one that has. No pattern keeps it, as none kept its old name.
 func IsReplaced(name string) bool {
-	return strings.Contains(name, ReplacedPrefix) && replacedName.MatchString(name)
+	return strings.Contains(name, ReplacedPrefix) && replacedName().MatchString(name)
 }
 
 // IsWhole reports whether all of a source could be read.
@@ -96,7 +96,7 @@ func (m Mirror) protected(sorted []Entry) map[string]bool {
 	names := map[string]bool{}
 	for _, old := range sorted {
 		isExcluded := !IsReplaced(old.Name) && m.Excludes.Match(old.Name, old.Kind == Directory)
-		isInUse := strings.Contains(old.Name, TemporaryPrefix) && temporaryName.MatchString(old.Name)
+		isInUse := strings.Contains(old.Name, TemporaryPrefix) && temporaryName().MatchString(old.Name)
 		if old.Name != Top && (isExcluded || isInUse || m.Mounts[old.Name] || names[path.Dir(old.Name)]) {
 			names[old.Name] = true
 		}
@@ -104,11 +104,11 @@ func (m Mirror) protected(sorted []Entry) map[string]bool {
 	return names
 }
 
-var octalEscape = regexp.MustCompile(`\\[0-7]{3}`)
+var octalEscape = lazy.Regexp(`\\[0-7]{3}`)
 
 // MountInside takes a mount point as /proc/self/mounts spells it, and returns its name in a tree.
 func MountInside(root, point string) (name string, isInside bool) {
-	point = octalEscape.ReplaceAllStringFunc(point, func(escape string) string {
+	point = octalEscape().ReplaceAllStringFunc(point, func(escape string) string {
 		code, _ := strconv.ParseUint(escape[1:], 8, 8)
 		return string([]byte{byte(code)})
 	})

@@ -3,13 +3,13 @@ package node
 import (
 	"encoding/base64"
 	"fmt"
-	"regexp"
 	"strings"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
 	"github.com/ssmd/ssmd/internal/fault"
+	"github.com/ssmd/ssmd/internal/lazy"
 )
 
 // maxScriptSize leaves room in a command for both of its forms.
@@ -37,7 +37,7 @@ func ParseScript(file []byte, args []string) (*Script, error) {
 	}
 	s := &Script{text: text, args: args}
 	first, _, _ := strings.Cut(strings.TrimSpace(text), "\n")
-	if words := firstLine.FindStringSubmatch(strings.TrimSpace(first)); words != nil {
+	if words := firstLine().FindStringSubmatch(strings.TrimSpace(first)); words != nil {
 		s.interpreter = []string{words[1]}
 		if words[2] != "" {
 			s.interpreter = append(s.interpreter, words[2])
@@ -46,7 +46,7 @@ func ParseScript(file []byte, args []string) (*Script, error) {
 	return s, nil
 }
 
-var firstLine = regexp.MustCompile(`^#!\s*(\S+)\s*(.*)$`)
+var firstLine = lazy.Regexp(`^#!\s*(\S+)\s*(.*)$`)
 
 // Line is for sh. The file is only read, and has no name by then, so it
 // needs no permission to execute and cannot be left behind.
@@ -65,18 +65,18 @@ func (s *Script) Line() string {
 }
 
 var (
-	forPowerShell = regexp.MustCompile(`(?i)pwsh|powershell`)
-	parameterName = regexp.MustCompile(`^-[A-Za-z]\w*$`)
+	forPowerShell = lazy.Regexp(`(?i)pwsh|powershell`)
+	parameterName = lazy.Regexp(`^-[A-Za-z]\w*$`)
 )
 
 // PowerShell is for Windows.
 func (s *Script) PowerShell() string {
-	if s.interpreter != nil && !forPowerShell.MatchString(strings.Join(s.interpreter, " ")) {
+	if s.interpreter != nil && !forPowerShell().MatchString(strings.Join(s.interpreter, " ")) {
 		return `[Console]::Error.WriteLine('ssmd: on Windows, --script runs only PowerShell, and this has another #! line'); exit 126`
 	}
 	words := []string{"& ([ScriptBlock]::Create(" + psText(s.text) + "))"}
 	for _, arg := range s.args {
-		if !parameterName.MatchString(arg) {
+		if !parameterName().MatchString(arg) {
 			arg = psText(arg)
 		}
 		words = append(words, arg)

@@ -2,10 +2,10 @@ package nodeid
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
-	"sync"
+
+	"github.com/ssmd/ssmd/internal/lazy"
 )
 
 // ContainerPrefix starts every target in ECS.
@@ -16,9 +16,10 @@ type Container struct {
 	Cluster, Service, Task, Name string
 }
 
-var containerShapes = sync.OnceValues(func() (name, task *regexp.Regexp) {
-	return regexp.MustCompile(`^[\w-]{1,255}$`), regexp.MustCompile(`^(?i)[0-9a-f]{8}(-?[0-9a-f]{4}){4}[0-9a-f]{8}$`)
-})
+var (
+	nameShape = lazy.Regexp(`^[\w-]{1,255}$`)
+	taskShape = lazy.Regexp(`^(?i)[0-9a-f]{8}(-?[0-9a-f]{4}){4}[0-9a-f]{8}$`)
+)
 
 // IsContainer reports whether a target goes through ECS. Session Manager's own ecs:CLUSTER_TASK_RUNTIME does not.
 func IsContainer(target string) bool {
@@ -34,14 +35,13 @@ func ParseContainer(text string) (c Container, _ error) {
 	if path == "" {
 		return c, nil
 	}
-	nameShape, taskShape := containerShapes()
 	parts := strings.Split(path, "/")
-	if len(parts) > 3 || slices.ContainsFunc(parts, func(part string) bool { return !nameShape.MatchString(part) }) {
+	if len(parts) > 3 || slices.ContainsFunc(parts, func(part string) bool { return !nameShape().MatchString(part) }) {
 		return c, fmt.Errorf("%.80q is not of the form ecs:CLUSTER/SERVICE-OR-TASK[/CONTAINER]", text)
 	}
 	parts = append(parts, "", "")
 	c = Container{Cluster: parts[0], Service: parts[1], Name: parts[2]}
-	if taskShape.MatchString(c.Service) {
+	if taskShape().MatchString(c.Service) {
 		c.Service, c.Task = "", strings.ToLower(c.Service)
 	}
 	return c, nil

@@ -2,9 +2,9 @@
 package nodeid
 
 import (
-	"regexp"
 	"strings"
-	"sync"
+
+	"github.com/ssmd/ssmd/internal/lazy"
 )
 
 // NamePrefix marks a target that is a name and not an id.
@@ -19,17 +19,17 @@ const HostPrefix = "host:"
 // StatusUnlisted is that of an instance that has a tag, and that SSM leaves out of its list.
 const StatusUnlisted = "Unlisted"
 
-var shapes = sync.OnceValues(func() (id, arn *regexp.Regexp) {
-	return regexp.MustCompile(`^(?i)m?i-[0-9a-f]{8,17}$`),
-		regexp.MustCompile(
-			`^(?i)arn:[a-z-]+:(?:ec2:([a-z0-9-]*):\d*:instance|ssm:([a-z0-9-]*):\d*:managed-instance)/([^/]+)$`)
-})
+var (
+	idShape  = lazy.Regexp(`^(?i)m?i-[0-9a-f]{8,17}$`)
+	arnShape = lazy.Regexp(
+		`^(?i)arn:[a-z-]+:(?:ec2:([a-z0-9-]*):\d*:instance|ssm:([a-z0-9-]*):\d*:managed-instance)/([^/]+)$`)
+)
 
 // Parse returns the id as AWS spells it, and the region if target is an ARN.
 // NAME.ssmd comes back with NamePrefix, and any other target as it is.
 func Parse(target string) (id, region string) {
 	if name, ok := strings.CutSuffix(target, NameSuffix); ok && !hasPrefixOfName(target) {
-		if idShape, _ := shapes(); !idShape.MatchString(name) {
+		if !idShape().MatchString(name) {
 			return NamePrefix + name, ""
 		}
 		target = name
@@ -37,11 +37,10 @@ func Parse(target string) (id, region string) {
 	if target == strings.ToLower(target) && !strings.HasPrefix(target, "arn:") { // spares most calls the patterns
 		return target, ""
 	}
-	idShape, arnShape := shapes()
-	if match := arnShape.FindStringSubmatch(target); match != nil {
+	if match := arnShape().FindStringSubmatch(target); match != nil {
 		target, region = match[3], strings.ToLower(match[1]+match[2])
 	}
-	if idShape.MatchString(target) {
+	if idShape().MatchString(target) {
 		target = strings.ToLower(target)
 	}
 	return target, region
@@ -49,8 +48,7 @@ func Parse(target string) (id, region string) {
 
 // IsID reports whether a word is the id of an instance or a hybrid node.
 func IsID(word string) bool {
-	idShape, _ := shapes()
-	return idShape.MatchString(word)
+	return idShape().MatchString(word)
 }
 
 // IsName reports whether a target must be looked up.

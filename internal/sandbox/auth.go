@@ -8,11 +8,11 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
-	"regexp"
 	"slices"
 	"strings"
-	"sync"
 	"time"
+
+	"github.com/ssmd/ssmd/internal/lazy"
 )
 
 // Keys are AWS credentials that only this sandbox accepts.
@@ -58,10 +58,8 @@ func (s *Sandbox) issue(who principal) Keys {
 	return who.keys
 }
 
-var authorization = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(
-		`^AWS4-HMAC-SHA256 Credential=(\w+)/(\d+/([^/]+)/([^/]+)/aws4_request), *SignedHeaders=([^,]+), *Signature=(\w+)$`)
-})
+var authorization = lazy.Regexp(
+	`^AWS4-HMAC-SHA256 Credential=(\w+)/(\d+/([^/]+)/([^/]+)/aws4_request), *SignedHeaders=([^,]+), *Signature=(\w+)$`)
 
 // authenticate checks a request's SigV4 signature without the SDK's help, and
 // returns who made it and for which region.

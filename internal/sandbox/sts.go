@@ -8,20 +8,21 @@ import (
 	"net/http"
 	"net/url"
 	"path"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws/arn"
+
+	"github.com/ssmd/ssmd/internal/lazy"
 )
 
 // MFASerial is every user's device. It takes any six digits but 000000, each
 // only once. A role whose name starts with "mfa" needs it.
 const MFASerial = "arn:aws:iam::" + Account + ":mfa/sandbox"
 
-var sessionNameForm = regexp.MustCompile(`^[\w+=,.@-]{2,64}$`)
+var sessionNameForm = lazy.Regexp(`^[\w+=,.@-]{2,64}$`)
 
 // WebIdentityToken is the only token that AssumeRoleWithWebIdentity accepts.
 func (s *Sandbox) WebIdentityToken() string { return "web-" + s.keys.Secret }
@@ -81,7 +82,7 @@ func (s *Sandbox) assumeRole(who *principal, form url.Values) (string, *apiError
 			"The requested DurationSeconds exceeds the 1 hour session limit for roles assumed by role chaining.",
 		}
 	}
-	if !sessionNameForm.MatchString(form.Get("RoleSessionName")) {
+	if !sessionNameForm().MatchString(form.Get("RoleSessionName")) {
 		return "", &apiError{"ValidationError", "The value at 'roleSessionName' failed to satisfy its constraint."}
 	}
 	hasMFA = hasMFA || who.hasMFA

@@ -6,7 +6,6 @@ import (
 	"os"
 	"path"
 	"path/filepath"
-	"regexp"
 	"runtime"
 	"strings"
 	"unicode/utf8"
@@ -14,19 +13,20 @@ import (
 	"golang.org/x/text/cases"
 	"golang.org/x/text/unicode/norm"
 
+	"github.com/ssmd/ssmd/internal/lazy"
 	"github.com/ssmd/ssmd/internal/manifest"
 	"github.com/ssmd/ssmd/internal/system"
 )
 
 // notOnWindows matches what Windows forbids, changes, or takes for a device or for another file's short name.
-var notOnWindows = regexp.MustCompile(`(?i)[\x00-\x1f<>:"\\|?*]|[. ]$` +
+var notOnWindows = lazy.Regexp(`(?i)[\x00-\x1f<>:"\\|?*]|[. ]$` +
 	`|^(con|prn|aux|nul|com[0-9¹²³]|lpt[0-9¹²³]|conin\$|conout\$) *(\.|$)` +
 	`|^[^.]{1,6}~\d{1,6}(\.[^.]{1,3})?$`)
 
 var errUnfit = errors.New("Windows allows no such name") //nolint:staticcheck // it is a name
 
 func isUnfit(name string) bool {
-	return system.IsWindows && (notOnWindows.MatchString(name) || !utf8.ValidString(name))
+	return system.IsWindows && (notOnWindows().MatchString(name) || !utf8.ValidString(name))
 }
 
 // CheckName returns why a node's name cannot be made in a folder, or would be taken for another one there.

@@ -8,12 +8,12 @@ import (
 	"net"
 	"net/netip"
 	"path"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/ssmd/ssmd/internal/endpoint"
+	"github.com/ssmd/ssmd/internal/lazy"
 	"github.com/ssmd/ssmd/internal/spelling"
 )
 
@@ -25,9 +25,9 @@ type EndpointPattern struct {
 }
 
 var (
-	namePattern = regexp.MustCompile(`^[a-z0-9_*][a-z0-9_.*-]*$`)
+	namePattern = lazy.Regexp(`^[a-z0-9_*][a-z0-9_.*-]*$`)
 	// It would match names that anyone can register, such as 10.0.example.com.
-	numericPattern = regexp.MustCompile(`^[0-9][0-9.*]*$`)
+	numericPattern = lazy.Regexp(`^[0-9][0-9.*]*$`)
 )
 
 // ParseEndpointPattern takes a path, or HOST:PORTS. HOST is a CIDR, an IP address,
@@ -50,9 +50,9 @@ func ParseEndpointPattern(text string) (p EndpointPattern, err error) {
 		p.network, err = netip.ParsePrefix(host)
 	case notIP == nil:
 		p.network = netip.PrefixFrom(ip.Unmap(), ip.Unmap().BitLen())
-	case numericPattern.MatchString(host):
+	case numericPattern().MatchString(host):
 		err = errors.New("a range of addresses is written as a CIDR, such as 10.0.0.0/16")
-	case !namePattern.MatchString(host):
+	case !namePattern().MatchString(host):
 		err = fmt.Errorf("%q is no name, IP address or CIDR", host)
 	default:
 		p.name = host

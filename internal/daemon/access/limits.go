@@ -2,10 +2,10 @@ package access
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/ssmd/ssmd/internal/lazy"
 	"github.com/ssmd/ssmd/internal/node"
 	"github.com/ssmd/ssmd/internal/spelling"
 )
@@ -15,8 +15,8 @@ var (
 	CommandMethods = []string{"Exec", "Run"}
 	PathMethods    = []string{"Get", "Put", "Stat"}
 
-	plainWord = regexp.MustCompile(`^[\w./][\w./+-]*$`)
-	parent    = regexp.MustCompile(`\.\.([/\\]|$)`)
+	plainWord = lazy.Regexp(`^[\w./][\w./+-]*$`)
+	parent    = lazy.Regexp(`\.\.([/\\]|$)`)
 )
 
 // Command is what a rule's commands judge.
@@ -31,7 +31,7 @@ func CommandOf(line string, argv []string, extra string) *Command {
 	switch {
 	case extra != "" || line == "":
 		return &Command{Argv: argv, Extra: extra}
-	case plainWord.MatchString(line):
+	case plainWord().MatchString(line):
 		return &Command{Argv: []string{line}}
 	}
 	return &Command{Extra: "a shell line (give the words separately, without quotes)"}
@@ -72,7 +72,7 @@ func spell(argv []string) string {
 // matchesArgument lets no * make an option, or step out of a directory.
 func matchesArgument(pattern, argument string) bool {
 	makesOption := strings.HasPrefix(argument, "-") && !strings.HasPrefix(pattern, "-")
-	stepsOut := len(parent.FindAllString(argument, -1)) > len(parent.FindAllString(pattern, -1))
+	stepsOut := len(parent().FindAllString(argument, -1)) > len(parent().FindAllString(pattern, -1))
 	return spelling.Matches(pattern, argument) && !makesOption && !stepsOut
 }
 

@@ -4,17 +4,17 @@ import (
 	"cmp"
 	"errors"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/ssmd/ssmd/internal/lazy"
 	"github.com/ssmd/ssmd/internal/spelling"
 )
 
 // identityCenter starts the roles whose sessions AWS itself names. IAM reserves the prefix.
 const identityCenter = "AWSReservedSSO_"
 
-var arnForm = regexp.MustCompile(`^arn:aws[a-z-]*:(iam|sts)::(\d{12}):(root$|user/|assumed-role/|federated-user/|\*)(.*)`)
+var arnForm = lazy.Regexp(`^arn:aws[a-z-]*:(iam|sts)::(\d{12}):(root$|user/|assumed-role/|federated-user/|\*)(.*)`)
 
 // principal is an ARN as GetCallerIdentity gives it, or a pattern of those.
 type principal struct {
@@ -24,7 +24,7 @@ type principal struct {
 }
 
 func parsePrincipal(arn string) (p principal, ok bool) {
-	parts := arnForm.FindStringSubmatch(arn)
+	parts := arnForm().FindStringSubmatch(arn)
 	if parts == nil {
 		return p, false
 	}

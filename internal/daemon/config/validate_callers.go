@@ -4,14 +4,14 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
-	"regexp"
 	"strings"
 
 	"github.com/ssmd/ssmd/internal/daemon/access"
+	"github.com/ssmd/ssmd/internal/lazy"
 	"github.com/ssmd/ssmd/internal/yamlfile"
 )
 
-var runAsForm = regexp.MustCompile(`^([\w.@-]|\{name\})*$`)
+var runAsForm = lazy.Regexp(`^([\w.@-]|\{name\})*$`)
 
 func validateTokens(d *yamlfile.Decoder, at string, grant access.Grant, taken map[string]bool) {
 	validateHash := func(at, hash string) {
@@ -48,7 +48,7 @@ func validatePeople(d *yamlfile.Decoder, at string, grant access.Grant, taken ma
 	if grant.TrustSessionName && len(grant.AWS) == 0 {
 		d.Report(at+".trust_session_name", "it needs aws")
 	}
-	if !runAsForm.MatchString(grant.RunAs) || grant.RunAs == "" && d.Has(at+".run_as") {
+	if !runAsForm().MatchString(grant.RunAs) || grant.RunAs == "" && d.Has(at+".run_as") {
 		d.Report(at+".run_as", `expected a user of the nodes, or "{name}" for the caller's own name`)
 	}
 }

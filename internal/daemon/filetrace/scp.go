@@ -3,14 +3,15 @@ package filetrace
 import (
 	"bytes"
 	"path"
-	"regexp"
 	"strconv"
 	"strings"
+
+	"github.com/ssmd/ssmd/internal/lazy"
 )
 
 var (
-	scpLine   = regexp.MustCompile(`(?s)^(?:\S*/)?scp((?: +-[a-zA-Z]+)+)(?: +--)? +(.+)$`)
-	scpHeader = regexp.MustCompile(`^([CD])[0-7]{4} (\d{1,18}) (.*)$`)
+	scpLine   = lazy.Regexp(`(?s)^(?:\S*/)?scp((?: +-[a-zA-Z]+)+)(?: +--)? +(.+)$`)
+	scpHeader = lazy.Regexp(`^([CD])[0-7]{4} (\d{1,18}) (.*)$`)
 )
 
 // scp follows the older protocol of `scp -O`. Only the sender's headers are seen, so all is claimed.
@@ -27,7 +28,7 @@ type scp struct {
 
 // newSCP returns nil for any other command.
 func newSCP(line string, report func(Event)) *scp {
-	match := scpLine.FindStringSubmatch(line)
+	match := scpLine().FindStringSubmatch(line)
 	if match == nil || !strings.ContainsAny(match[1], "tf") {
 		return nil
 	}
@@ -62,7 +63,7 @@ func (s *scp) follow(data []byte) {
 }
 
 func (s *scp) take(line string) {
-	switch header := scpHeader.FindStringSubmatch(line); {
+	switch header := scpHeader().FindStringSubmatch(line); {
 	case strings.HasPrefix(line, "E") && len(s.folders) > 0:
 		s.folders = s.folders[:len(s.folders)-1]
 	case header == nil:

@@ -6,7 +6,6 @@ import (
 	"crypto/x509"
 	"net/http"
 	"os"
-	"regexp"
 	"strconv"
 	"strings"
 
@@ -17,6 +16,7 @@ import (
 	"github.com/aws/smithy-go/logging"
 
 	"github.com/ssmd/ssmd/internal/awsenv"
+	"github.com/ssmd/ssmd/internal/lazy"
 )
 
 // clients has what an identity's AWS clients are made from. The SDK reads no file itself.
@@ -59,9 +59,9 @@ func newClients(ctx context.Context, c *chain) (*clients, error) {
 	return &clients{config: cfg, http: client, metadata: metadata, homeRegion: home}, validateRegion(cfg.Region)
 }
 
-var partitionPrefix = regexp.MustCompile(`^(cn|eusc|us-gov|\w+-iso\w?)-`)
+var partitionPrefix = lazy.Regexp(`^(cn|eusc|us-gov|\w+-iso\w?)-`)
 
-func partitionOf(region string) string { return partitionPrefix.FindString(region) }
+func partitionOf(region string) string { return partitionPrefix().FindString(region) }
 
 // sharedConfig has the profile's settings that say where and how calls go.
 func (c *chain) sharedConfig() config.SharedConfig {

@@ -5,13 +5,12 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
-	"sync"
 	"unicode"
 
 	"github.com/ssmd/ssmd/internal/fault"
+	"github.com/ssmd/ssmd/internal/lazy"
 	"github.com/ssmd/ssmd/internal/system"
 )
 
@@ -27,23 +26,23 @@ type Selector struct {
 	Env []string
 }
 
-var shapes = sync.OnceValues(func() (region, role *regexp.Regexp) {
-	return regexp.MustCompile(`^[a-z][a-z0-9-]{0,62}$`), regexp.MustCompile(`^arn:[a-z-]+:iam::\d{12}:role/[!-~]{1,600}$`)
-})
+var (
+	regionShape = lazy.Regexp(`^[a-z][a-z0-9-]{0,62}$`)
+	roleShape   = lazy.Regexp(`^arn:[a-z-]+:iam::\d{12}:role/[!-~]{1,600}$`)
+)
 
 func validateRegion(name string) error {
-	if region, _ := shapes(); name != "" && !region.MatchString(name) {
+	if name != "" && !regionShape().MatchString(name) {
 		return fault.Invalidf("%.60q is not a region, such as eu-west-1", name)
 	}
 	return nil
 }
 
 func (s Selector) validate() error {
-	_, role := shapes()
 	switch {
 	case len(s.Profile) > 256 || strings.ContainsFunc(s.Profile, unicode.IsControl):
 		return fault.Invalidf("%.60q is not a profile's name", s.Profile)
-	case s.RoleARN != "" && !role.MatchString(s.RoleARN):
+	case s.RoleARN != "" && !roleShape().MatchString(s.RoleARN):
 		return fault.Invalidf("%.80q is not a role's ARN, such as arn:aws:iam::123456789012:role/ops", s.RoleARN)
 	}
 	return validateRegion(s.Region)

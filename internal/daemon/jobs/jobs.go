@@ -8,11 +8,11 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"regexp"
 	"strings"
 	"time"
 
 	"github.com/ssmd/ssmd/internal/fault"
+	"github.com/ssmd/ssmd/internal/lazy"
 	"github.com/ssmd/ssmd/internal/node"
 	"github.com/ssmd/ssmd/internal/nodeid"
 	"github.com/ssmd/ssmd/internal/retry"
@@ -37,11 +37,11 @@ type Node struct {
 	User    string
 }
 
-var nameShape = regexp.MustCompile(`^[A-Za-z0-9_-][A-Za-z0-9._-]*$`)
+var nameShape = lazy.Regexp(`^[A-Za-z0-9_-][A-Za-z0-9._-]*$`)
 
 // ValidateName checks that a job's name can be a file's.
 func ValidateName(name string) error {
-	if len(name) > 128 || !nameShape.MatchString(name) {
+	if len(name) > 128 || !nameShape().MatchString(name) {
 		return fault.Invalidf("%.60q is not a job's name, which has up to 128 letters, digits and ._-, and no dot at its start", name)
 	}
 	return nil

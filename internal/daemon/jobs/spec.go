@@ -4,13 +4,12 @@ import (
 	"cmp"
 	"encoding/base64"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/ssmd/ssmd/internal/fault"
+	"github.com/ssmd/ssmd/internal/lazy"
 	"github.com/ssmd/ssmd/internal/node"
 	"github.com/ssmd/ssmd/internal/spool"
 	"github.com/ssmd/ssmd/phases"
@@ -69,10 +68,8 @@ func (s *Spec) program() string {
 }
 
 // programOfLine passes over plain assignments, and matches nothing that it is unsure of.
-var programOfLine = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(
-		`^\s*(?:\w+=(?:[\w./:@%+,=-]|'[^']*'|"[^"\\$\x60]*")*[ \t]+)*([\w./+-]{1,200})(?:$|[\s;|&<>])`)
-})
+var programOfLine = lazy.Regexp(
+	`^\s*(?:\w+=(?:[\w./:@%+,=-]|'[^']*'|"[^"\\$\x60]*")*[ \t]+)*([\w./+-]{1,200})(?:$|[\s;|&<>])`)
 
 func encoded(text string) string { return base64.StdEncoding.EncodeToString([]byte(text)) }
 

@@ -6,10 +6,10 @@ import (
 	"errors"
 	"io"
 	"path"
-	"regexp"
 	"strings"
 
 	"github.com/ssmd/ssmd/internal/fault"
+	"github.com/ssmd/ssmd/internal/lazy"
 	"github.com/ssmd/ssmd/internal/manifest"
 	"github.com/ssmd/ssmd/internal/node"
 )
@@ -18,13 +18,13 @@ import (
 const maxMatches = 10_000
 
 // plainPattern means the same to find as it does here.
-var plainPattern = regexp.MustCompile(`^[^/?\[{\\\n]+/?$`)
+var plainPattern = lazy.Regexp(`^[^/?\[{\\\n]+/?$`)
 
 // prunings returns the patterns that spare the node from entering a directory.
 func prunings(excludes manifest.Excludes) string {
 	var plain []string
 	for _, pattern := range excludes {
-		if plainPattern.MatchString(pattern) && !strings.Contains(pattern, "**") {
+		if plainPattern().MatchString(pattern) && !strings.Contains(pattern, "**") {
 			plain = append(plain, pattern)
 		}
 	}

@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -19,6 +18,7 @@ import (
 
 	"github.com/ssmd/ssmd/internal/delta"
 	"github.com/ssmd/ssmd/internal/fault"
+	"github.com/ssmd/ssmd/internal/lazy"
 	"github.com/ssmd/ssmd/internal/manifest"
 	"github.com/ssmd/ssmd/internal/node"
 	"github.com/ssmd/ssmd/phases"
@@ -74,7 +74,7 @@ func (u *Upload) Validate() error {
 		return fault.Invalidf("%.60q is not a file's name", u.Name)
 	case u.Mode != nil && *u.Mode > 0o7777:
 		return fault.Invalidf("%o is not a mode", *u.Mode)
-	case !ownerForm.MatchString(u.Owner):
+	case !ownerForm().MatchString(u.Owner):
 		return fault.Invalidf("%.60q is not USER, USER:GROUP or :GROUP", u.Owner)
 	case u.Delete && !u.Tree:
 		return fault.Invalid("--delete is for a tree")
@@ -92,7 +92,7 @@ func (u *Upload) Validate() error {
 	return nil
 }
 
-var ownerForm = regexp.MustCompile(`^(\w[\w.@$\\ -]*)?(:\w[\w.@$\\ -]*)?$`)
+var ownerForm = lazy.Regexp(`^(\w[\w.@$\\ -]*)?(:\w[\w.@$\\ -]*)?$`)
 
 // share sets the arguments of each of the upload's steps.
 func (j *Job) share(u *Upload) {

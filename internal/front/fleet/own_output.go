@@ -4,15 +4,16 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
-	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/ssmd/ssmd/internal/lazy"
 )
 
 // A row of `ssmd targets` is known by its status between other columns, as grep may have taken the heading away.
 var (
-	ownHeading = regexp.MustCompile(`^ID +(NAME +PLATFORM +AGENT|SERVICE +IMAGE) +STATUS\b`)
-	ownRow     = regexp.MustCompile(
+	ownHeading = lazy.Regexp(`^ID +(NAME +PLATFORM +AGENT|SERVICE +IMAGE) +STATUS\b`)
+	ownRow     = lazy.Regexp(
 		`^([^\s#]\S*)(  +\S.*){2}  (Online|ConnectionLost|Inactive|ExecOff|AgentNotRunning|NotRunning)(  |$)`)
 )
 
@@ -21,10 +22,10 @@ func parseOwnLine(line string) (targets []string, ok bool) {
 	if !strings.Contains(line, "  ") { // spares most lines the patterns
 		return nil, false
 	}
-	if row := ownRow.FindStringSubmatch(line); row != nil {
+	if row := ownRow().FindStringSubmatch(line); row != nil {
 		return row[1:2], true
 	}
-	return nil, ownHeading.MatchString(line)
+	return nil, ownHeading().MatchString(line)
 }
 
 // ownObject is what `ssmd targets --json` prints, or one node of that.

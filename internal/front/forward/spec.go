@@ -4,10 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"regexp"
 	"strings"
 
 	"github.com/ssmd/ssmd/internal/endpoint"
+	"github.com/ssmd/ssmd/internal/lazy"
 	"github.com/ssmd/ssmd/internal/system"
 )
 
@@ -27,12 +27,12 @@ var forms = map[rune]string{
 }
 
 // drivePath is one in which the colon is no separator. A host of one letter is followed by a port.
-var drivePath = regexp.MustCompile(`(^|:)[A-Za-z]:[/\\]`)
+var drivePath = lazy.Regexp(`(^|:)[A-Za-z]:[/\\]`)
 
 // ParseSpec reads the value of OpenSSH's -L, -R or -D.
 func ParseSpec(letter rune, text string) (Spec, error) {
 	spec := Spec{Remote: letter == 'R'}
-	if system.IsWindows && drivePath.MatchString(text) {
+	if system.IsWindows && drivePath().MatchString(text) {
 		return spec, system.NotOnWindows("a local Unix socket")
 	}
 	fields := splitFields(text)

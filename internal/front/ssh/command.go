@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"regexp"
 	"slices"
 	"time"
 
@@ -13,6 +12,7 @@ import (
 
 	"github.com/ssmd/ssmd/client"
 	"github.com/ssmd/ssmd/internal/fault"
+	"github.com/ssmd/ssmd/internal/lazy"
 )
 
 // lastInputTimeout is how long input may take to reach the daemon once its client has left.
@@ -20,7 +20,7 @@ const lastInputTimeout = 5 * time.Second
 
 // waitsForStatus matches the clients that can have the end of file first. Others, such as a ControlMaster, close
 // the channel then. sshd still sends them the status, but our library answers a close at once.
-var waitsForStatus = regexp.MustCompile(`^SSH-2\.0-(paramiko|AsyncSSH|Go\b)`)
+var waitsForStatus = lazy.Regexp(`^SSH-2\.0-(paramiko|AsyncSSH|Go\b)`)
 
 // start serves a request of type shell, exec or subsystem. finish does the rest, up to its exit status.
 func (s *session) start(kind, text string) (finish func()) {
@@ -98,7 +98,7 @@ func (s *session) environment(warn func(error)) []string {
 
 func (s *session) connect(cmd *client.Cmd) {
 	cmd.Stdin = s.channel
-	if waitsForStatus.Match(s.conn.ClientVersion()) {
+	if waitsForStatus().Match(s.conn.ClientVersion()) {
 		cmd.OnOutputClosed = s.sendEOF
 	}
 	cmd.OnOutputHeld = func() {

@@ -3,11 +3,11 @@ package ssh
 import (
 	"fmt"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"unicode"
 
+	"github.com/ssmd/ssmd/internal/lazy"
 	"github.com/ssmd/ssmd/internal/node"
 	"github.com/ssmd/ssmd/internal/nodeid"
 	"github.com/ssmd/ssmd/internal/system"
@@ -68,14 +68,14 @@ func quoteForProxy(word string) (string, error) {
 
 func escapeTokens(text string) string { return strings.ReplaceAll(text, "%", "%%") }
 
-var notInSuffix = regexp.MustCompile(`[^a-z0-9]+`)
+var notInSuffix = lazy.Regexp(`[^a-z0-9]+`)
 
 // Suffix ends the host names that always lead to this block.
 func (b Block) Suffix() string {
 	if b.Profile == "" {
 		return nodeid.NameSuffix
 	}
-	return ".ssmd-" + notInSuffix.ReplaceAllString(strings.ToLower(b.Profile), "-")
+	return ".ssmd-" + notInSuffix().ReplaceAllString(strings.ToLower(b.Profile), "-")
 }
 
 // stanzas returns lists of patterns. Only the first block in a config gets the hosts without a suffix of their own.

@@ -1,9 +1,9 @@
 package ssh
 
 import (
-	"regexp"
 	"strings"
 
+	"github.com/ssmd/ssmd/internal/lazy"
 	"github.com/ssmd/ssmd/internal/nodeid"
 )
 
@@ -11,15 +11,15 @@ import (
 const containerSuffix = ".ecs" + nodeid.NameSuffix
 
 // profileSuffix chooses a block of ssh's config, and has done its work once that runs ssmd.
-var profileSuffix = regexp.MustCompile(`(?i)\.ssmd-[a-z0-9-]+$`)
+var profileSuffix = lazy.Regexp(`(?i)\.ssmd-[a-z0-9-]+$`)
 
 // TargetOf returns the target that a host name means. ssh has lowered its case, so typed is what the user wrote, if known.
 func TargetOf(host, typed string) string {
 	if !strings.EqualFold(host, typed) {
 		typed = host
 	}
-	host = profileSuffix.ReplaceAllLiteralString(host, nodeid.NameSuffix)
-	typed = profileSuffix.ReplaceAllLiteralString(typed, nodeid.NameSuffix)
+	host = profileSuffix().ReplaceAllLiteralString(host, nodeid.NameSuffix)
+	typed = profileSuffix().ReplaceAllLiteralString(typed, nodeid.NameSuffix)
 	if path, isContainer := strings.CutSuffix(typed, containerSuffix); isContainer && strings.Contains(path, ".") {
 		return nodeid.ContainerPrefix + strings.ReplaceAll(path, ".", "/")
 	}

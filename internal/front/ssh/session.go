@@ -4,11 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
 
 	"golang.org/x/crypto/ssh"
 
 	"github.com/ssmd/ssmd/client"
+	"github.com/ssmd/ssmd/internal/lazy"
 )
 
 const (
@@ -19,7 +19,7 @@ const (
 	maxWaitingRequests = 256
 )
 
-var variableName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
+var variableName = lazy.Regexp(`^[A-Za-z_][A-Za-z0-9_]*$`)
 
 // session is a channel for one shell, command or subsystem.
 type session struct {
@@ -116,7 +116,7 @@ func (s *session) takeVariable(payload []byte) error {
 	if err := ssh.Unmarshal(payload, &variable); err != nil {
 		return err
 	}
-	if !variableName.MatchString(variable.Name) || len(s.env) >= maxVariables {
+	if !variableName().MatchString(variable.Name) || len(s.env) >= maxVariables {
 		return fmt.Errorf("the variable %.40q cannot be set", variable.Name)
 	}
 	s.env = append(s.env, variable.Name+"="+variable.Value)

@@ -3,24 +3,24 @@ package tunnels
 import (
 	"fmt"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"unicode/utf8"
 
 	"github.com/ssmd/ssmd/client"
 	"github.com/ssmd/ssmd/internal/front/forward"
+	"github.com/ssmd/ssmd/internal/lazy"
 	"github.com/ssmd/ssmd/internal/yamlfile"
 )
 
 var (
-	nameForm = regexp.MustCompile(`^[\pL\pN_][\pL\pN_.-]*$`) // a count here would cost each start of ssmd milliseconds
+	nameForm = lazy.Regexp(`^[\pL\pN_][\pL\pN_.-]*$`)
 	// Any other name under amazonaws.com could be somebody's bucket.
-	regionForm = regexp.MustCompile(`^[a-z]+(-[a-z]+)+-\d+$`)
+	regionForm = lazy.Regexp(`^[a-z]+(-[a-z]+)+-\d+$`)
 	// Another document, or another parameter, could run a command.
-	portDocument  = regexp.MustCompile(`^AWS-Start(PortForwardingSession|PortForwardingSessionToRemoteHost|SSHSession)$`)
-	awsDocument   = regexp.MustCompile(`(?i)^(aws|amazon|ssm-)|::document/`)
-	portParameter = regexp.MustCompile(`(?i)^\w*(host|port)\w*=[\w.:-]+$`)
+	portDocument  = lazy.Regexp(`^AWS-Start(PortForwardingSession|PortForwardingSessionToRemoteHost|SSHSession)$`)
+	awsDocument   = lazy.Regexp(`(?i)^(aws|amazon|ssm-)|::document/`)
+	portParameter = lazy.Regexp(`(?i)^\w*(host|port)\w*=[\w.:-]+$`)
 )
 
 const ifTrusted = "if you trust it, name it with --file"
@@ -49,23 +49,23 @@ func (c checker) check(s *Saved) {
 	s.Via = strings.ToLower(s.Via)
 	_, isRoute := routes[s.Via]
 	isWide := len(s.Profiles)+len(s.Regions) > 0 || s.OrgRole != ""
-	report(!nameForm.MatchString(s.Name), "", "a name has only letters, digits, and . _ -")
+	report(!nameForm().MatchString(s.Name), "", "a name has only letters, digits, and . _ -")
 	report(utf8.RuneCountInString(s.Name) > 64, "", "a name has at most 64 characters")
 	report((s.Target == "") == (len(s.Tags) == 0), "", "it needs either a target or a tag")
 	report(len(s.Tags) > 0 && isWide, "tag", "profiles, regions and org-role need a target")
 	report(!isRoute, "via", "expected port or runner")
 	report(s.Parallel > 16, "parallel", "expected a number from 1 to 16")
 	report(s.Parallel > 0 && s.Via == "port", "parallel", "it needs the runner's route")
-	report(awsDocument.MatchString(s.Document) && !portDocument.MatchString(s.Document), "document", "it is not of type Port")
+	report(awsDocument().MatchString(s.Document) && !portDocument().MatchString(s.Document), "document", "it is not of type Port")
 	report(s.Document != "" && s.Via == "runner", "document", "here it must be of type Port, and so needs via: port")
 	for i, tag := range s.Tags {
 		report(!strings.Contains(tag, "="), fmt.Sprintf("tag[%d]", i), "expected Key=Value")
 	}
 	for _, region := range append(slices.Clip(s.Regions), s.Region) {
-		report(region != "" && !regionForm.MatchString(region), "region", "a region is written like eu-west-1")
+		report(region != "" && !regionForm().MatchString(region), "region", "a region is written like eu-west-1")
 	}
 	for i, pair := range s.Parameters {
-		report(!portParameter.MatchString(pair), fmt.Sprintf("parameters[%d]", i), "expected NAME=VALUE, for a host or a port")
+		report(!portParameter().MatchString(pair), fmt.Sprintf("parameters[%d]", i), "expected NAME=VALUE, for a host or a port")
 	}
 	report(len(s.Local)+len(s.Dynamic)+len(s.Remote) == 0, "", "it needs local or dynamic, as in local: 5432:db.internal:5432")
 	if c.parse(s, 'L', "local", s.Local) && c.parse(s, 'D', "dynamic", s.Dynamic) && c.parse(s, 'R', "remote", s.Remote) {
