@@ -12,7 +12,8 @@ type screen struct {
 	tail []byte
 }
 
-const secretWords = `(pass(word|phrase|code|wort)|verification code|mot de passe|contraseña|senha|пароль|密码|パスワード)`
+const secretWords = `(pass(word|phrase|code|wort)|verification code|` +
+	`mot de passe|contraseña|senha|пароль|密码|パスワード)`
 
 var (
 	askingSecret = lazy.Regexp(`(?i)(` + secretWords + `|\[sudo)[^\n]*[:：] *$`)
