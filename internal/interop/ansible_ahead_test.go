@@ -99,7 +99,7 @@ exec /bin/chmod "$@"
 		Contains(t, c.Run(audited+copyBy(there+"/tmp", "a")), "CHANGED")
 		Eventually(t, "the folder goes", isEmpty(there+"/tmp"))
 		calls := regexp.MustCompile(`"event":"start".*"method":"(Exec|Put)".*`).FindAllString(Read(c.Home+"/audit"), -1)
-		Equal(t, "calls but for the warm-up: stat, copy and rm", len(calls)-strings.Count(strings.Join(calls, ""), `"exit 0"`), 3)
+		Equal(t, "calls but for the warm-up: stat, put, copy and rm", len(calls)-strings.Count(strings.Join(calls, ""), `"exit 0"`), 4)
 		Equal(t, "the log has the content", strings.Contains(Read(c.Home+"/audit"), "s3cret"), false)
 
 		Contains(t, c.all(copyBy(there+"/a/tmp", "b")), "UNREACHABLE", "Failed to create temporary directory", "Not a directory")

@@ -350,7 +350,9 @@ class Connection(ConnectionBase):  # type: ignore[misc]
         if not os.path.exists(in_path):
             raise AnsibleFileNotFound(f"file or module does not exist: {in_path}")
         source, destination = os.path.abspath(in_path), self._remote_path(out_path)
-        if not self._folders.postpone_upload(source, destination):
+        # An audit log is owed a Put for each file, with its size and hash.
+        may_be_audited = self.get_option("addr") or os.environ.get("SSMD_CONFIG")
+        if may_be_audited or not self._folders.postpone_upload(source, destination):
             self._transfer("put", source, destination)
 
     def fetch_file(self, in_path: str, out_path: str) -> None:

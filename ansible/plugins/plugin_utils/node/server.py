@@ -152,7 +152,7 @@ class Server:
         if pid:
             theirs.close()
             self.spare = Worker(pid, ours, compiled)
-            if not request:
+            if not request:  # the fork has made this process's pages fault too
                 copy_shared_pages()
             return None
         os.setsid()
